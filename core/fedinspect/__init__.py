@@ -1,0 +1,1 @@
+"""The library: tasks, photos, hazards, models, aggregation, Shapley values and prices."""

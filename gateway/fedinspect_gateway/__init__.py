@@ -1,0 +1,1 @@
+"""The operator's service: members, rounds, jobs, feedback and the ledger."""

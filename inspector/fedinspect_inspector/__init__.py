@@ -1,0 +1,1 @@
+"""Using a model in the field: inspection and the feedback outbox."""

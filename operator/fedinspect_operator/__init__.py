@@ -1,0 +1,1 @@
+"""The fedinspect command, which wires the parts together."""
