@@ -25,6 +25,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "thorough": {"rounds": 30, "local_epochs": 4.0, "patience": 12},
 }
 
+# Backbones are pretrained at 224, and a mirrored digit or sign belongs to another class.
+CLASSIFICATION_DEFAULTS: dict[str, dict[str, Any]] = {
+    "model": {"input_size": 224},
+    "training": {"mirror": False},
+}
+
 
 def checked_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
@@ -99,6 +105,13 @@ class Training(Section):
         return {"preset": "standard", **preset, **given}
 
 
+class Participation(Section):
+    """A round waits for every company until its deadline, and past it for a quorum."""
+
+    quorum: int = Field(2, ge=1)
+    deadline_hours: float = Field(24.0, gt=0, le=24 * 365)
+
+
 class FieldConditions(Section):
     """What inspectors meet, which decides the exported thresholds."""
 
@@ -127,8 +140,21 @@ class Task(Section):
     hazards: tuple[Hazard, ...] = Field((), max_length=100)
     model: Model = Model()
     training: Training = Training.model_validate({})
+    participation: Participation = Participation()
     field: FieldConditions = FieldConditions()
     prices: Prices = Prices()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_for_classification(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("kind") != "classification":
+            return given
+        sections = {
+            name: defaults | given.get(name, {})
+            for name, defaults in CLASSIFICATION_DEFAULTS.items()
+            if isinstance(given.get(name, {}), dict)
+        }
+        return given | sections
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -171,9 +197,12 @@ class Task(Section):
         return self.model.architecture or ("centers" if self.kind == "detection" else "classifier")
 
     def with_training(self, **changes: object) -> Self:
-        """This task with other training settings. A None keeps the setting."""
+        return self.changed("training", **changes)
+
+    def changed(self, section: str, **changes: object) -> Self:
+        """This task with other settings in one section. A None keeps the setting."""
         fields = self.model_dump()
-        fields["training"] |= {key: value for key, value in changes.items() if value is not None}
+        fields[section] |= {key: value for key, value in changes.items() if value is not None}
         try:
             return self.model_validate(fields)
         except ValidationError as error:

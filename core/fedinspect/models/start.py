@@ -1,0 +1,28 @@
+"""The model that a task starts from."""
+
+from dataclasses import dataclass
+
+import torch
+
+from fedinspect.aggregation import Weights
+from fedinspect.models.graph import trace
+from fedinspect.models.network import build_network, load_weights, weights_of
+from fedinspect.task import Task
+
+
+@dataclass(frozen=True)
+class Start:
+    weights: Weights
+    template: bytes
+
+
+def first_model(task: Task, earlier: Weights | None = None) -> Start:
+    """A pretrained backbone under a new head, or an earlier model with any classes added."""
+    torch.manual_seed(task.training.seed)
+    network = build_network(task, pretrained=task.model.pretrained and earlier is None)
+    weights = weights_of(network)
+    for name, old in (earlier or {}).items():
+        # Classes are added at the end, so what was learnt fills the leading rows.
+        weights[name][tuple(slice(length) for length in old.shape)] = old
+    load_weights(network, weights)
+    return Start(weights, trace(task, network))

@@ -1,0 +1,141 @@
+"""One company's share of one round."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedinspect.aggregation import Weights
+from fedinspect.errors import InputError
+from fedinspect.models.augmentation import Sample, augment, window_for
+from fedinspect.models.network import Network, Targets, build_network, load_weights, weights_of
+from fedinspect.photos.cache import cached_pixels
+from fedinspect.photos.pixels import UnreadablePhoto
+from fedinspect.photos.records import Collection
+from fedinspect.task import Task
+
+# A small folder is repeated within an epoch, up to these limits, or it would give too few steps.
+FULL_EPOCH = 1000
+MAX_REPEATS = 4
+
+WARMUP_STEPS = 10
+FINAL_RATE = 0.02
+BACKBONE_RATE = 0.5
+WEIGHT_DECAY = 0.05
+MAX_GRADIENT_NORM = 5.0
+
+
+def train_round(
+    task: Task,
+    collection: Collection,
+    base: Weights,
+    round_number: int,
+    company: str,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Weights:
+    """The update: trained weights minus `base`. The same inputs give the same bytes."""
+    settings = task.training
+    key = f"{task.name}/{settings.seed}/{round_number}/{company}".encode()
+    seed = int.from_bytes(hashlib.sha256(key).digest()[:7])
+    torch.manual_seed(seed)
+    trainer = Trainer(task, base, collection.labelled)
+    photos = len(collection.photos)
+    epoch = max(photos, min(FULL_EPOCH, MAX_REPEATS * photos))
+    steps = math.ceil(settings.local_epochs * epoch / settings.batch_size)
+    window = window_for(task, collection.photos)
+    samples = stream_samples(task, collection, window, np.random.default_rng(seed))
+    for step in range(steps):
+        # One cosine spans all rounds. Adam's moments start afresh in each, hence the warm-up.
+        elapsed = (round_number - 1 + step / steps) / settings.rounds
+        cosine = FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2
+        warmup = min(1, (step + 1) / min(WARMUP_STEPS, steps))
+        trainer.step([next(samples) for _ in range(settings.batch_size)], cosine * warmup)
+        progress((step + 1) / steps)
+    return {name: np.asarray(new - base[name]) for name, new in weights_of(trainer.network).items()}
+
+
+def stream_samples(
+    task: Task, collection: Collection, window: int, random: np.random.Generator
+) -> Iterator[Sample]:
+    """Shuffled passes without end. A photo that vanished since the round began is passed over."""
+    while True:
+        readable = False
+        for index in random.permutation(len(collection.photos)):
+            photo = collection.photos[index]
+            with suppress(UnreadablePhoto):
+                image = cached_pixels(collection.folder, photo, task.model.input_size)
+                readable = True
+                yield augment(task, photo, image, window, random)
+        if not readable:
+            raise InputError(f"no photo in {collection.folder} can be read any more")
+
+
+class Trainer:
+    """A network with its optimiser, on a GPU when there is one."""
+
+    def __init__(self, task: Task, base: Weights, labelled: Sequence[bool]) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        torch.backends.cudnn.deterministic = True
+        self.network: Network = build_network(task)
+        load_weights(self.network, base)
+        self.network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.labelled = torch.tensor(labelled, device=self.device)
+        trained = {name: p for name, p in self.network.named_parameters() if p.requires_grad}
+        self.parameters = list(trained.values())
+        self.optimiser = torch.optim.AdamW(_groups(task, trained), betas=(0.9, 0.99), fused=True)
+        self.pull = task.training.proximal_weight if task.training.strategy == "fedprox" else 0
+        self.anchors = [p.detach().clone() for p in self.parameters] if self.pull else []
+
+    def step(self, samples: Sequence[Sample], rate: float) -> None:
+        """Learn from one batch, at this fraction of the task's learning rate."""
+        pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples]))
+        images = pixels.to(self.device).permute(0, 3, 1, 2) / 255
+        with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
+            outputs = self.network(images)
+        self.optimiser.zero_grad()
+        self.network.loss(outputs.float(), self._targets(samples)).backward()
+        for parameter, anchor in zip(self.parameters, self.anchors, strict=False):
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - anchor, alpha=self.pull)
+        torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * rate
+        self.optimiser.step()
+
+    def _targets(self, samples: Sequence[Sample]) -> Targets:
+        shape = (len(samples), max(1, *(len(sample.labels) for sample in samples)))
+        boxes, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
+        real = np.zeros(shape, bool)
+        for row, sample in enumerate(samples):
+            count = len(sample.labels)
+            boxes[row, :count], labels[row, :count] = sample.boxes, sample.labels
+            real[row, :count] = True
+        tensors = [torch.from_numpy(array).to(self.device) for array in (boxes, labels, real)]
+        return Targets(tensors[0], tensors[1], tensors[2], self.labelled)
+
+
+def _groups(task: Task, trained: dict[str, Tensor]) -> list[dict[str, object]]:
+    """Pretrained layers move more slowly than new ones, and only matrices decay."""
+    groups: dict[tuple[bool, bool], list[Tensor]] = {}
+    for name, parameter in trained.items():
+        pretrained = task.model.pretrained and name.startswith("backbone.")
+        groups.setdefault((pretrained, parameter.ndim > 1), []).append(parameter)
+    return [
+        {
+            "params": parameters,
+            "peak": task.training.learning_rate * (BACKBONE_RATE if pretrained else 1),
+            "weight_decay": WEIGHT_DECAY if matrix else 0,
+        }
+        for (pretrained, matrix), parameters in groups.items()
+    ]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32, so it takes hardware support."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
