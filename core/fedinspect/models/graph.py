@@ -40,7 +40,7 @@ class Inspection(nn.Module):
 
     def forward(self, image: Tensor, size: Tensor) -> tuple[Tensor, ...]:
         pixels = image.permute(0, 3, 1, 2).float() / 255
-        scale = size.amax() / self.task.model.input_size
+        scale = size.max() / self.task.model.input_size
         boxes, scores = self.network.decode(self.network(pixels))
         boxes = torch.minimum((boxes * scale).clamp(min=0), size.repeat(1, 2))
         boxes, scores, labels = best_boxes(boxes[0], scores[0])
@@ -81,7 +81,7 @@ def photo_faults(pixels: Tensor, extent: Tensor) -> tuple[Tensor, Tensor]:
         return torch.stack([down.amax(0).square().mean(), across.amax(1).square().mean()]).sqrt()
 
     # The worse direction decides, since a shaken camera smears along one.
-    sharpness = (steepest(1) / (steepest(8) + 1e-6)).amin()
+    sharpness = (steepest(1) / (steepest(8) + 1e-6)).min()
     return dark, ~dark & (sharpness < MIN_SHARPNESS)
 
 
