@@ -42,7 +42,7 @@ def train_round(
     key = f"{task.name}/{settings.seed}/{round_number}/{company}".encode()
     seed = int.from_bytes(hashlib.sha256(key).digest()[:7])
     torch.manual_seed(seed)
-    trainer = Trainer(task, base, collection.labelled)
+    trainer = Trainer(task, base, taught_classes(task, collection))
     photos = len(collection.photos)
     epoch = max(photos, min(FULL_EPOCH, MAX_REPEATS * photos))
     steps = math.ceil(settings.local_epochs * epoch / settings.batch_size)
@@ -56,6 +56,16 @@ def train_round(
         trainer.step([next(samples) for _ in range(settings.batch_size)], cosine * warmup)
         progress((step + 1) / steps)
     return {name: np.asarray(new - base[name]) for name, new in weights_of(trainer.network).items()}
+
+
+def taught_classes(task: Task, collection: Collection) -> list[bool]:
+    """A company that never drew a class may just not label it, so it does not teach its absence."""
+    if task.kind == "classification":
+        return list(collection.labelled)
+    drawn = {box.label for photo in collection.photos for box in photo.boxes}
+    if not drawn:
+        raise InputError(f"no photo in {collection.folder} has a box of this task's classes")
+    return [label in drawn for label in range(len(task.classes))]
 
 
 def stream_samples(
