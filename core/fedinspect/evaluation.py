@@ -12,19 +12,9 @@ from fedinspect.metrics import average_precision, macro_f1
 from fedinspect.models.export import fill
 from fedinspect.models.runtime import Detector, Outputs
 from fedinspect.photos.records import Photo
+from fedinspect.report import Report
 from fedinspect.task import Task
 from fedinspect.validation import ValidationSet, categories_of
-
-
-@dataclass(frozen=True)
-class Report:
-    """How a release did on the validation set, which also chose its thresholds."""
-
-    thresholds: dict[str, float]
-    accuracy: float
-    macro_f1: float
-    hazard_recall: float | None = None
-    false_alarm_rate: float | None = None
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(handle)
         Path(draft).replace(path)
+        if durable:
+            sync_folder(path.parent)
     finally:
         Path(draft).unlink(missing_ok=True)
 
@@ -26,3 +28,12 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
 def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
     with replacing(path, durable) as file:
         file.write(content)
+
+
+def sync_folder(folder: Path) -> None:
+    """A new name survives a power cut only once its folder is on disk too."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)

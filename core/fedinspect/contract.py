@@ -1,0 +1,19 @@
+"""The terms that a company accepts before it trains."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fedinspect.task import Task
+
+PURPOSE = "contract"
+
+
+class Contract(BaseModel, frozen=True):
+    task: Task
+    validation: str  # SHA-256 of the packed validation set
+    utility: Literal["macro_f1"] = "macro_f1"
+    method: Literal["mr"] = "mr"
+    weights: Literal["photos_at_joining"] = "photos_at_joining"
+    privacy: Literal["trusted"] = "trusted"
+    continues: str | None = None  # the task whose model this one starts from

@@ -1,0 +1,70 @@
+"""The tables."""
+
+from pathlib import Path
+from sqlite3 import Connection
+
+import sqlalchemy as sql
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, Text
+
+schema = sql.MetaData()
+
+tasks = sql.Table(
+    "tasks",
+    schema,
+    Column("name", Text, primary_key=True),
+    Column("contract", LargeBinary, nullable=False),  # the signed envelope
+    Column("state", LargeBinary, nullable=False),  # JSON
+)
+
+members = sql.Table(
+    "members",
+    schema,
+    Column("id", Integer, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("name", Text, nullable=False, index=True),
+    Column("company", Text, nullable=False),  # who pays for a device's answers
+    Column("token", Text, nullable=False, unique=True),  # digest of the invitation's token
+    Column("expires", Double, nullable=False),  # the invitation, not the member
+    Column("public_key", Text),  # null until the invitation is used
+    Column("password", Text),  # digest of a device's MQTT password
+    Column("revoked", Boolean, nullable=False, default=False),
+)
+
+feedback = sql.Table(
+    "feedback",
+    schema,
+    Column("task", ForeignKey("tasks.name"), primary_key=True),
+    # Records are numbered under a key, which stays when a device is invited again.
+    Column("key", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("device", ForeignKey("members.id"), nullable=False),
+    Column("release", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("received", Double, nullable=False),
+)
+
+# Double entry: each row takes an amount from one account and gives it to another. Never changed.
+ledger = sql.Table(
+    "ledger",
+    schema,
+    Column("id", Integer, primary_key=True),
+    Column("task", ForeignKey("tasks.name"), nullable=False, index=True),
+    Column("debit", Text, nullable=False),
+    Column("credit", Text, nullable=False),
+    Column("amount", BigInteger, sql.CheckConstraint("amount > 0"), nullable=False),
+    Column("memo", Text, nullable=False),
+    Column("time", Double, nullable=False),
+)
+
+
+def open_database(path: Path) -> sql.Engine:
+    engine = sql.create_engine(sql.URL.create("sqlite", database=str(path)))
+
+    @sql.event.listens_for(engine, "connect")
+    def configure(connection: Connection, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    schema.create_all(engine)
+    return engine

@@ -1,0 +1,110 @@
+"""Who belongs: companies and devices, from invitation to revocation."""
+
+import hashlib
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sql
+
+from fedinspect.errors import InputError
+from fedinspect.task import checked_name
+from fedinspect_gateway.database import members
+from fedinspect_proto.enrolment import Role
+
+INVITATION_DAYS = 7
+
+
+@dataclass(frozen=True)
+class Member:
+    id: int
+    role: Role
+    name: str
+    company: str
+    public_key: str
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str
+    company: str
+    status: Literal["invited", "expired", "enrolled", "revoked"]
+
+
+class Roster:
+    """A name has at most one row that is not revoked."""
+
+    def __init__(self, database: sql.Engine) -> None:
+        self.database = database
+
+    def invite(self, role: Role, name: str, company: str) -> str:
+        """A new token. It replaces any unused invitation for the name."""
+        named = _current(role, checked_name(name))
+        if self.find(role, name):
+            raise InputError(f"the {role} {name} is enrolled already: revoke it to invite it anew")
+        token = secrets.token_urlsafe()
+        row = {"role": role, "name": name, "company": checked_name(company), "token": _digest(token)}
+        with self.database.begin() as connection:
+            connection.execute(members.delete().where(named))
+            expires = time.time() + INVITATION_DAYS * 86400
+            connection.execute(members.insert().values(row | {"expires": expires}))
+        return token
+
+    def admit(self, token: str, public_key: str) -> tuple[Member, str]:
+        """The member and a new password. Its own key may ask again, in case the answer was lost."""
+        invited = members.c.token == _digest(token)
+        password = secrets.token_urlsafe()
+        with self.database.begin() as connection:
+            row = connection.execute(members.select().where(invited)).first()
+            if row is None or row.revoked:
+                raise InputError("this invitation was withdrawn: ask the operator for a new one")
+            if row.public_key not in (None, public_key):
+                raise InputError("this invitation has been used: ask the operator for a new one")
+            if row.expires < time.time():
+                raise InputError("this invitation has expired: ask the operator for a new one")
+            holders = members.c.public_key == public_key, members.c.id != row.id, ~members.c.revoked
+            if holder := connection.scalar(sql.select(members.c.name).where(*holders)):
+                raise InputError(f"this home has joined as {holder}: choose another --home")
+            changes = {"public_key": public_key, "password": _digest(password)}
+            connection.execute(members.update().where(invited).values(changes))
+        return Member(row.id, row.role, row.name, row.company, public_key), password
+
+    def find(self, role: Role, name: str) -> Member | None:
+        """The member, if it is enrolled and not revoked."""
+        row = self._enrolled(role, name)
+        return Member(row.id, role, name, row.company, row.public_key) if row else None
+
+    def has_password(self, device: str, password: str) -> bool:
+        row = self._enrolled("device", device)
+        return row is not None and secrets.compare_digest(row.password, _digest(password))
+
+    def revoke(self, role: Role, name: str) -> None:
+        with self.database.begin() as connection:
+            revocation = members.update().where(_current(role, name)).values(revoked=True)
+            if not connection.execute(revocation).rowcount:
+                raise InputError(f"there is no {role} called {name!r} to revoke")
+
+    def standings(self, role: Role) -> list[Standing]:
+        query = members.select().where(members.c.role == role).order_by(members.c.name, members.c.id)
+        with self.database.connect() as connection:
+            return list({row.name: _standing(row) for row in connection.execute(query)}.values())
+
+    def _enrolled(self, role: Role, name: str) -> Any:
+        query = members.select().where(_current(role, name), members.c.public_key.is_not(None))
+        with self.database.connect() as connection:
+            return connection.execute(query).first()
+
+
+def _current(role: Role, name: str) -> sql.ColumnElement[bool]:
+    return (members.c.role == role) & (members.c.name == name) & ~members.c.revoked
+
+
+def _standing(row: Any) -> Standing:
+    if row.revoked or row.public_key:
+        return Standing(row.name, row.company, "revoked" if row.revoked else "enrolled")
+    return Standing(row.name, row.company, "expired" if row.expires < time.time() else "invited")
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

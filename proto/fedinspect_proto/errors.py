@@ -1,0 +1,5 @@
+"""What goes wrong between two parties."""
+
+
+class ProtocolError(Exception):
+    """The other party cannot be reached, refused, or sent something wrong. Users read this."""
