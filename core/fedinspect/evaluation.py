@@ -52,10 +52,14 @@ class Examiner:
             alarms, hazards = answers == HAZARDOUS, truth == HAZARDOUS
             rates = (float(alarms[hazards].mean()), float(alarms[~hazards].mean()))
         by_class = dict(zip(task.classes, chosen, strict=True))
-        report = Report(by_class, float(np.mean(answers == truth)), macro_f1(truth, answers), *rates)
+        report = Report(
+            by_class, float(np.mean(answers == truth)), macro_f1(truth, answers), *rates
+        )
         return fill(self.template, task, weights, chosen), report
 
     def _run(self, weights: Weights, photos: Sequence[Photo]) -> Outputs:
         detector = Detector(fill(self.template, self.task, weights, [0.0] * len(self.task.classes)))
         pairs = zip(self.validation.images(photos), photos, strict=True)
-        return Outputs.join([detector(image, (photo.width, photo.height)) for image, photo in pairs])
+        return Outputs.join(
+            [detector(image, (photo.width, photo.height)) for image, photo in pairs]
+        )

@@ -54,5 +54,7 @@ def _precision(photos: Sequence[Photo], outputs: Outputs, label: int) -> float:
 def _ious(found: NDArray[np.float32], truth: NDArray[np.float64]) -> NDArray[np.float64]:
     low = np.maximum(found[:, None, :2], truth[:, :2])
     shared = (np.minimum(found[:, None, 2:], truth[:, 2:]) - low).clip(0).prod(-1)
-    both = (found[:, None, 2:] - found[:, None, :2]).prod(-1) + (truth[:, 2:] - truth[:, :2]).prod(-1)
+    both = (found[:, None, 2:] - found[:, None, :2]).prod(-1) + (truth[:, 2:] - truth[:, :2]).prod(
+        -1
+    )
     return np.asarray(shared / (both - shared + 1e-9))

@@ -91,7 +91,7 @@ class Training(Section):
     learning_rate: float = Field(1e-3, gt=0, le=1)
     batch_size: int = Field(8, ge=2, le=1024)
     mirror: bool = True
-    strategy: Literal["fedavg", "fedprox", "fedavgm"] = "fedavgm"
+    strategy: Literal["fedavg", "fedprox", "fedavgm"] = "fedavg"
     proximal_weight: float = Field(0.01, ge=0)
     server_momentum: float = Field(0.6, ge=0, lt=1)
     seed: int = Field(0, ge=0)

@@ -21,7 +21,9 @@ class Access(BaseModel, frozen=True):
     @classmethod
     def load(cls, place: Path) -> Self:
         try:
-            return cls.model_validate_json((place / FILE_NAME if place.is_dir() else place).read_bytes())
+            return cls.model_validate_json(
+                (place / FILE_NAME if place.is_dir() else place).read_bytes()
+            )
         except (FileNotFoundError, ValidationError):
             raise InputError(
                 f"no gateway has run in {place}: start one with `fedinspect gateway run`, "

@@ -18,9 +18,9 @@ from fedinspect_gateway import ledger
 from fedinspect_gateway.contributions import contributions_of
 from fedinspect_gateway.parts import Parts
 from fedinspect_gateway.relay import relay
-from fedinspect_gateway.requests import Invitee, Publication
 from fedinspect_gateway.rounds import Cancelled, Left
 from fedinspect_gateway.runner import Runner
+from fedinspect_gateway.schemas import Invitee, Publication
 from fedinspect_proto import enrolment
 from fedinspect_proto.enrolment import Admission, Application, Invitation, Role
 from fedinspect_proto.envelopes import load_public, public_pem

@@ -67,7 +67,9 @@ def _builder(name: str, key: EllipticCurvePublicKey, life: timedelta) -> x509.Ce
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 
-def _leaf(name: str, key: EllipticCurvePublicKey, use: x509.ObjectIdentifier) -> x509.CertificateBuilder:
+def _leaf(
+    name: str, key: EllipticCurvePublicKey, use: x509.ObjectIdentifier
+) -> x509.CertificateBuilder:
     return (
         _builder(name, key, LEAF_LIFE)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)

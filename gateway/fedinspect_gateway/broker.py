@@ -34,12 +34,18 @@ class Logins(BaseAuthPlugin):
         # amqtt delivers a last will past the topic rules, and hands a kept session to any user.
         if session.will_flag or not session.clean_session:
             return False
-        return bool(self._get_config_option("check")(session.username or "", session.password or ""))
+        return bool(
+            self._get_config_option("check")(session.username or "", session.password or "")
+        )
 
 
 class Topics(BaseTopicPlugin):
     async def topic_filtering(
-        self, *, session: Session | None = None, topic: str | None = None, action: Action | None = None
+        self,
+        *,
+        session: Session | None = None,
+        topic: str | None = None,
+        action: Action | None = None,
     ) -> bool:
         """A device sends its own feedback and hears its own receipts."""
         user = session.username if session else None
@@ -56,7 +62,9 @@ class ForgetfulBroker(Broker):
     async def retain_message(self, *_: Any, **__: Any) -> None:
         """amqtt would show a retained message to other users."""
 
-    async def _handle_client_session(self, reader: Any, writer: Any, session: Any, *rest: Any) -> None:  # type: ignore[override]
+    async def _handle_client_session(
+        self, reader: Any, writer: Any, session: Any, *rest: Any
+    ) -> None:  # type: ignore[override]
         try:
             await super()._handle_client_session(reader, writer, session, *rest)
         finally:

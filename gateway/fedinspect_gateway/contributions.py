@@ -41,4 +41,6 @@ def contributions_of(state: State) -> Contributions:
     shares = shares_of(totals)
     companies = {name: Contribution(totals[name], shares[name]) for name in sorted(totals)}
     inherited = sum(state.inherited.values())
-    return Contributions(companies, by_round, state.first_utility, utility, inherited, state.finished)
+    return Contributions(
+        companies, by_round, state.first_utility, utility, inherited, state.finished
+    )

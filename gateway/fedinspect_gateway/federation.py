@@ -89,7 +89,9 @@ class Federation:
                     del self.streams[stream], runner.progress[company]
                     runner.notify()
 
-    async def Download(self, request: wire.ModelRequest, context: Context) -> AsyncIterator[wire.Chunk]:
+    async def Download(
+        self, request: wire.ModelRequest, context: Context
+    ) -> AsyncIterator[wire.Chunk]:
         async with self._calling(context) as company:
             await _due(self._joined(company, request.task), company, request.model, context)
             with self.parts.home.blobs.path(request.model).open("rb") as file:
@@ -106,7 +108,9 @@ class Federation:
                 await context.abort(StatusCode.UNAVAILABLE, "an earlier upload is still open")
             self.uploading.add(upload)
             try:
-                await self._take(runner, current, company, manifest, (part.data async for part in parts))
+                await self._take(
+                    runner, current, company, manifest, (part.data async for part in parts)
+                )
             except EOFError:
                 await context.abort(StatusCode.UNAVAILABLE, "the upload was cut short")
             except InputError as error:
@@ -155,7 +159,9 @@ class Federation:
 
     async def _company(self, context: Context) -> str:
         """Checked on every call, since a connection outlives the revocation of its certificate."""
-        certificate = x509.load_pem_x509_certificate(next(iter(context.auth_context()["x509_pem_cert"])))
+        certificate = x509.load_pem_x509_certificate(
+            next(iter(context.auth_context()["x509_pem_cert"]))
+        )
         name = str(certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)[0].value)
         member, key = self.parts.roster.find("company", name), certificate.public_key()
         assert isinstance(key, EllipticCurvePublicKey)

@@ -33,7 +33,10 @@ class Home:
     def announce(self, url: str, grpc_port: int) -> None:
         """Leave what the operator's commands and Prometheus need to reach this gateway."""
         operator = access.Access(
-            url=url, grpc_port=grpc_port, authority=self.authority.certificate, token=self.operator_token
+            url=url,
+            grpc_port=grpc_port,
+            authority=self.authority.certificate,
+            token=self.operator_token,
         )
         write_whole(self.folder / access.FILE_NAME, operator.model_dump_json(indent=2).encode())
         scrape = {
@@ -43,7 +46,9 @@ class Home:
             "authorization": {"credentials_file": "metrics.token"},
             "static_configs": [{"targets": [urlsplit(url).netloc]}],
         }
-        write_whole(self.folder / "prometheus.yml", yaml.dump({"scrape_configs": [scrape]}).encode())
+        write_whole(
+            self.folder / "prometheus.yml", yaml.dump({"scrape_configs": [scrape]}).encode()
+        )
 
 
 @contextmanager

@@ -32,7 +32,9 @@ class Bench:
 
     def aggregate(self, closed: Round) -> Aggregated:
         weights, velocity = self._combine(closed, list(closed.updates))
-        model = Model(self.blobs.put(save(weights)), self.blobs.put(save(velocity)) if velocity else None)
+        model = Model(
+            self.blobs.put(save(weights)), self.blobs.put(save(velocity)) if velocity else None
+        )
         return Aggregated(closed.number, model, self._examiner().quality(weights))
 
     def utility(self, closed: Round, coalition: int) -> float:
@@ -47,7 +49,9 @@ class Bench:
         updates = (closed.updates[company] for company in companies)
         mean = weighted_mean((update.weight, self._load(update.blob)) for update in updates)
         velocity = self._load(closed.base.velocity) if closed.base.velocity else {}
-        return server_step(self.contract.task.training, self._load(closed.base.weights), velocity, mean)
+        return server_step(
+            self.contract.task.training, self._load(closed.base.weights), velocity, mean
+        )
 
     def _load(self, blob: str) -> Weights:
         return load_file(self.blobs.path(blob))

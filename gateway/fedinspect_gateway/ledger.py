@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
 
 import sqlalchemy as sql
 
@@ -11,28 +10,16 @@ from fedinspect.pricing import divide
 from fedinspect.task import Task
 from fedinspect_gateway.contributions import Contributions
 from fedinspect_gateway.database import ledger
+from fedinspect_gateway.schemas import Settlement
 
 # Each task has these accounts, one `user:NAME` for each model user and one `company:NAME` for
 # each company paid.
 REVENUE, OPERATOR = "revenue", "operator"
 
 
-@dataclass(frozen=True)
-class Settlement:
-    """`revenue` is the sum of the fee, the payouts and what is carried forward."""
-
-    currency: str
-    closed: bool
-    revenue: int
-    operator_fee: int
-    payouts: dict[str, int]
-    carried_forward: int
-    # Since the task began:
-    charged: dict[str, int]
-    paid: dict[str, int]
-
-
-def post(connection: sql.Connection, task: str, debit: str, credit: str, amount: int, memo: str) -> None:
+def post(
+    connection: sql.Connection, task: str, debit: str, credit: str, amount: int, memo: str
+) -> None:
     if amount < 0:
         debit, credit, amount = credit, debit, -amount
     if amount:
@@ -55,7 +42,9 @@ def balances(connection: sql.Connection, task: str) -> Counter[str]:
     return totals
 
 
-def settle(database: sql.Engine, task: Task, contributions: Contributions, close: bool) -> Settlement:
+def settle(
+    database: sql.Engine, task: Task, contributions: Contributions, close: bool
+) -> Settlement:
     """Divide the revenue since the last settlement. Without `close`, only say what that gives."""
     if not contributions.final:
         raise InputError(f"{task.name} has not finished, so there are no shares to pay by")
@@ -67,7 +56,9 @@ def settle(database: sql.Engine, task: Task, contributions: Contributions, close
             post(connection, task.name, REVENUE, OPERATOR, division.operator_fee, "settlement")
             for name, payout in division.payouts.items():
                 post(connection, task.name, REVENUE, f"company:{name}", payout, "settlement")
-        accounts = [(*key.partition(":"), sum_) for key, sum_ in balances(connection, task.name).items()]
+        accounts = [
+            (*key.partition(":"), sum_) for key, sum_ in balances(connection, task.name).items()
+        ]
     return Settlement(
         currency=task.prices.currency,
         closed=close,

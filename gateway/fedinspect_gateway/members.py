@@ -4,13 +4,14 @@ import hashlib
 import secrets
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import sqlalchemy as sql
 
 from fedinspect.errors import InputError
 from fedinspect.task import checked_name
 from fedinspect_gateway.database import members
+from fedinspect_gateway.schemas import Standing
 from fedinspect_proto.enrolment import Role
 
 INVITATION_DAYS = 7
@@ -25,13 +26,6 @@ class Member:
     public_key: str
 
 
-@dataclass(frozen=True)
-class Standing:
-    name: str
-    company: str
-    status: Literal["invited", "expired", "enrolled", "revoked"]
-
-
 class Roster:
     """A name has at most one row that is not revoked."""
 
@@ -44,7 +38,12 @@ class Roster:
         if self.find(role, name):
             raise InputError(f"the {role} {name} is enrolled already: revoke it to invite it anew")
         token = secrets.token_urlsafe()
-        row = {"role": role, "name": name, "company": checked_name(company), "token": _digest(token)}
+        row = {
+            "role": role,
+            "name": name,
+            "company": checked_name(company),
+            "token": _digest(token),
+        }
         with self.database.begin() as connection:
             connection.execute(members.delete().where(named))
             expires = time.time() + INVITATION_DAYS * 86400
@@ -86,7 +85,9 @@ class Roster:
                 raise InputError(f"there is no {role} called {name!r} to revoke")
 
     def standings(self, role: Role) -> list[Standing]:
-        query = members.select().where(members.c.role == role).order_by(members.c.name, members.c.id)
+        query = (
+            members.select().where(members.c.role == role).order_by(members.c.name, members.c.id)
+        )
         with self.database.connect() as connection:
             return list({row.name: _standing(row) for row in connection.execute(query)}.values())
 

@@ -12,7 +12,10 @@ IDLE_SECONDS = 120
 
 async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse(
-        protocols=["mqtt"], max_msg_size=MAX_PACKET_BYTES, receive_timeout=IDLE_SECONDS, compress=False
+        protocols=["mqtt"],
+        max_msg_size=MAX_PACKET_BYTES,
+        receive_timeout=IDLE_SECONDS,
+        compress=False,
     )
     await socket.prepare(request)
     reader, writer = await asyncio.open_connection("127.0.0.1", broker_port)

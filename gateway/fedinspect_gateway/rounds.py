@@ -144,7 +144,9 @@ class TimePassed:
     pass
 
 
-Event = Joined | Left | Submitted | Refused | Aggregated | Scored | Exported | Cancelled | TimePassed
+Event = (
+    Joined | Left | Submitted | Refused | Aggregated | Scored | Exported | Cancelled | TimePassed
+)
 
 
 @dataclass(frozen=True)
@@ -206,11 +208,15 @@ def _record(state: State, event: Event) -> State:
             members = {name: weight for name, weight in state.members.items() if name != company}
             expected = tuple(name for name in state.expected if name != company)
             return replace(state, members=members, expected=expected)
-        case Submitted(company, number, blob) if (r := state.awaits(company)) and r.number == number:
+        case Submitted(company, number, blob) if (
+            r := state.awaits(company)
+        ) and r.number == number:
             updates = r.updates | {company: Update(blob, state.members[company])}
             refusals = {name: why for name, why in r.refusals.items() if name != company}
             return with_round(replace(r, updates=dict(sorted(updates.items())), refusals=refusals))
-        case Refused(company, number, reason) if (r := state.awaits(company)) and r.number == number:
+        case Refused(company, number, reason) if (
+            r := state.awaits(company)
+        ) and r.number == number:
             return with_round(replace(r, refusals=r.refusals | {company: reason}))
         case Aggregated(number, model, quality) if Aggregate(number) in owed(state):
             return with_round(replace(state.rounds[number - 1], result=model, quality=quality))
@@ -249,4 +255,6 @@ def _move_on(task: Task, state: State, now: float) -> State:
     if last.number < min(task.training.rounds, best + task.training.patience):
         return opening(last.result)
     good_enough = qualities[best] - QUALITY_NOISE
-    return replace(state, chosen=max(n for n, quality in qualities.items() if quality >= good_enough))
+    return replace(
+        state, chosen=max(n for n, quality in qualities.items() if quality >= good_enough)
+    )

@@ -93,7 +93,9 @@ class Runner:
         if self._alarm:
             self._alarm.cancel()
         if (wait := (rounds.next_deadline(self.state) or 0) - time.time()) > 0:
-            self._alarm = asyncio.get_running_loop().call_later(wait, self.handle, rounds.TimePassed())
+            self._alarm = asyncio.get_running_loop().call_later(
+                wait, self.handle, rounds.TimePassed()
+            )
 
     async def _see_through(self, job: Job) -> None:
         """A full disk or a starved machine can be put right, so a failure loses nothing."""
@@ -118,5 +120,7 @@ class Runner:
                 return await self.workers.run(self.bench.export, closed.result)
             case Score():
                 coalitions = range(1, 2 ** len(closed.updates))
-                utilities = (self.workers.run_later(self.bench.utility, closed, c) for c in coalitions)
+                utilities = (
+                    self.workers.run_later(self.bench.utility, closed, c) for c in coalitions
+                )
                 return Scored(job.round, tuple(await asyncio.gather(*utilities)))

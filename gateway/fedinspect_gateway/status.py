@@ -56,5 +56,7 @@ def companies_of(
         elif now >= current.deadline:
             companies[name] = CompanyStatus("late", photos, done)
         else:
-            companies[name] = CompanyStatus("training" if name in progress else "offline", photos, done)
+            companies[name] = CompanyStatus(
+                "training" if name in progress else "offline", photos, done
+            )
     return dict(sorted(companies.items()))

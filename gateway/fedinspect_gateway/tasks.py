@@ -38,8 +38,12 @@ class Tasks:
             return existing
         if max(len(expected), task.participation.quorum) > MAX_COMPANIES:
             raise InputError(f"a task takes at most {MAX_COMPANIES} companies")
-        earlier, inherited = self._legacy(self[contract.continues], task) if contract.continues else (None, {})
-        first, utility, template = await self.workers.run(jobs.prepare, self.home.blobs, contract, earlier)
+        earlier, inherited = (
+            self._legacy(self[contract.continues], task) if contract.continues else (None, {})
+        )
+        first, utility, template = await self.workers.run(
+            jobs.prepare, self.home.blobs, contract, earlier
+        )
         if existing := self._published(contract):
             return existing
         deadline = time.time() + task.participation.deadline_hours * 3600
@@ -58,7 +62,9 @@ class Tasks:
     def _published(self, contract: Contract) -> Runner | None:
         existing = self.runners.get(contract.task.name)
         if existing and (existing.contract != contract or existing.state.cancelled):
-            raise InputError(f"the name {contract.task.name} belongs to another task: choose a new one")
+            raise InputError(
+                f"the name {contract.task.name} belongs to another task: choose a new one"
+            )
         return existing
 
     def _legacy(self, parent: Runner, task: Task) -> tuple[Model | None, dict[str, float]]:
@@ -73,6 +79,8 @@ class Tasks:
         ):
             raise InputError(f"keep the kind, architecture and backbone of {before.name}")
         if task.classes[: len(before.classes)] != before.classes:
-            raise InputError(f"classes must begin with {', '.join(before.classes)}; add new ones after")
+            raise InputError(
+                f"classes must begin with {', '.join(before.classes)}; add new ones after"
+            )
         earned = contributions_of(state).companies
         return state.rounds[state.chosen - 1].result, {name: c.value for name, c in earned.items()}

@@ -23,7 +23,9 @@ class Workers:
 
     def _new_pool(self) -> ProcessPoolExecutor:
         # The extra process keeps a round from queueing behind scoring. gRPC cannot survive a fork.
-        return ProcessPoolExecutor(self.count + 1, multiprocessing.get_context("spawn"), follow_parent)
+        return ProcessPoolExecutor(
+            self.count + 1, multiprocessing.get_context("spawn"), follow_parent
+        )
 
     async def run(self, job: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Jobs can be repeated, so one whose process was killed is simply run again."""
@@ -36,7 +38,9 @@ class Workers:
                     self.pool = self._new_pool()
         raise OSError("a worker process keeps dying; the machine may be short of memory")
 
-    async def run_later(self, job: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    async def run_later(
+        self, job: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
         """For work that no company is waiting on."""
         async with self.patient:
             return await self.run(job, *arguments)

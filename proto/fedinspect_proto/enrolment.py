@@ -83,7 +83,9 @@ class Identity:
         return cls(load_private((home / "key.pem").read_bytes()), membership)
 
 
-def enrol(home: Path, invitation: Invitation, role: Role, save: Callable[[Path, bytes], None]) -> None:
+def enrol(
+    home: Path, invitation: Invitation, role: Role, save: Callable[[Path, bytes], None]
+) -> None:
     """Safe to repeat with the same invitation, say after a cut, or in a service's start command."""
     if invitation.role != role:
         raise ProtocolError(f"this invitation is for a {invitation.role}, not a {role}")

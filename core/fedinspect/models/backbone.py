@@ -28,7 +28,9 @@ def create(name: str, pretrained: bool, **options: Any) -> Any:
             "this machine once, or copy a Hugging Face cache that holds it and set HF_HOME"
         ) from error
     except (RuntimeError, TypeError) as error:
-        raise InputError(f"model.backbone: timm cannot build {name!r} for this task: {error}") from error
+        raise InputError(
+            f"model.backbone: timm cannot build {name!r} for this task: {error}"
+        ) from error
 
 
 class Normalise(nn.Module):

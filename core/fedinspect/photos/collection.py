@@ -37,7 +37,9 @@ def read_collection(
     else:
         annotations = _from_label_files(folder, files, photos, labels)
     # Before any photo is decoded, so that a wrong name is reported at once.
-    names = {s.name: a.source for each in annotations.values() for a in each for s in a.drawing.shapes}
+    names = {
+        s.name: a.source for each in annotations.values() for a in each for s in a.drawing.shapes
+    }
     for name, source in names.items():
         vocabulary.label_of(name, source)
 
@@ -72,7 +74,9 @@ def _from_label_files(
             f"for the photos in {folder}. If they are elsewhere, give that place with --labels"
         )
     if not any(a.drawing.shapes or a.problem for each in annotations.values() for a in each):
-        raise InputError(f"every label in {labels or folder} is empty: the export is probably broken")
+        raise InputError(
+            f"every label in {labels or folder} is empty: the export is probably broken"
+        )
     return annotations
 
 

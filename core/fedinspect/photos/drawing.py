@@ -19,7 +19,9 @@ class Mark:
     xyxy: Sequence[float]
 
 
-def annotated(image: Image.Image, full_width: int, marks: Iterable[Mark], caption: str) -> Image.Image:
+def annotated(
+    image: Image.Image, full_width: int, marks: Iterable[Mark], caption: str
+) -> Image.Image:
     """`image` is a scaled copy of the photo whose pixels the marks are in."""
     canvas = Image.new("RGB", (image.width, image.height + CAPTION_HEIGHT), "black")
     canvas.paste(image)

@@ -4,7 +4,6 @@ Names must agree. Where several photos share a name, the folders decide: a file'
 folders, less those that only say what kind of file it is. A guess is made only if it has one answer.
 """
 
-
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

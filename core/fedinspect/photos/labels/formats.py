@@ -25,7 +25,7 @@ def read_annotations(
     """`photo_names` holds `name_key`s. `homes` are further folders that may hold a class list."""
     rows = yolo.Reader(root, homes)
     for file in files:
-        stem, suffix = splitext(file)  # noqa: PTH122
+        stem, suffix = splitext(file)
         suffix, has_photo = suffix.lower(), name_key(stem) in photo_names
         is_text = suffix == ".txt" and has_photo and not yolo.is_class_list(basename(file))
         if not is_text and suffix not in (".xml", ".json"):
@@ -67,7 +67,10 @@ def _json(stem: str, content: bytes) -> Iterator[Entry]:
     folder = dirname(stem)
     match document := json.loads(content):
         case {"shapes": _}:
-            yield _own_then_recorded(stem, document.get("imagePath")), partial(labelme.read, document)
+            yield (
+                _own_then_recorded(stem, document.get("imagePath")),
+                partial(labelme.read, document),
+            )
         case {"images": _, "annotations": _, "categories": _}:
             for path, read in coco.entries(document, basename(stem)):
                 yield [f"{folder}/{path}"], read

@@ -1,0 +1,31 @@
+"""From an invitation and a folder of photos to a working agent."""
+
+from pathlib import Path
+
+from fedinspect.errors import InputError
+from fedinspect.photos.files import find_photos
+from fedinspect.storage import write_whole
+from fedinspect_agent.commitments import Source, accept, commitments_in
+from fedinspect_agent.link import Link
+from fedinspect_proto.enrolment import Identity, Invitation, enrol
+from fedinspect_proto.errors import ProtocolError
+
+
+def connect(home: Path, invitation: Invitation | None = None, source: Source | None = None) -> Link:
+    """Enrol if invited. With photos, also accept the contract that the invitation carries."""
+    if source:
+        if invitation is None or invitation.task is None:
+            raise InputError("no invitation names a task for these photos: use `agent accept TASK`")
+        find_photos(source.photos)  # a mistyped folder should not use up the invitation
+    if invitation:
+        enrol(home, invitation, "company", write_whole)
+    link = Link(Identity.load(home))
+    if source and invitation and invitation.task:
+        # A service repeats its start command, and must come up even while the gateway is away.
+        accepted = {each.contract.task.name: each.source for each in commitments_in(home)}
+        if accepted.get(invitation.task) != source:
+            offer = link.offer(invitation.task)
+            if offer.digest != invitation.contract:
+                raise ProtocolError("the task's contract is not the one in the invitation")
+            accept(home, link, offer, source)
+    return link

@@ -1,0 +1,54 @@
+"""How an agent turns a model into an update."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedinspect.aggregation import Weights
+from fedinspect_agent.commitments import Commitment
+
+log = logging.getLogger(__name__)
+
+
+class Trainer(Protocol):
+    def __call__(
+        self,
+        commitment: Commitment,
+        base: Weights,
+        round_number: int,
+        progress: Callable[[float], None],
+    ) -> Weights:
+        """The update. `progress` raises once the work is no longer wanted."""
+
+
+@dataclass(frozen=True)
+class PhotoTrainer:
+    """Trains on the company's photos, for one task at a time."""
+
+    company: str
+    threads: int | None = None
+    turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def __call__(
+        self,
+        commitment: Commitment,
+        base: Weights,
+        round_number: int,
+        progress: Callable[[float], None],
+    ) -> Weights:
+        # Imported late, so that the agent's other commands start at once.
+        import torch
+
+        from fedinspect.models.training import train_round
+
+        task = commitment.contract.task
+        with self.turn:
+            if self.threads:
+                torch.set_num_threads(self.threads)
+            # Read anew each round, to pick up photos that were added or changed.
+            collection = commitment.source.read(task, lambda _: progress(0))
+            counts = len(collection.photos), len(collection.skipped)
+            log.info("task %s, round %d: %d photos, %d skipped", task.name, round_number, *counts)
+            return train_round(task, collection, base, round_number, self.company, progress)

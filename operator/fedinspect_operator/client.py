@@ -1,0 +1,110 @@
+"""The operator's side of the gateway's HTTP API."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import httpx2
+from pydantic import BaseModel, TypeAdapter
+
+from fedinspect.storage import replacing
+from fedinspect.task import Task, checked_name
+from fedinspect_gateway.access import Access
+from fedinspect_gateway.contributions import Contributions
+from fedinspect_gateway.schemas import Invitee, Publication, Settlement, Standing
+from fedinspect_gateway.status import Status
+from fedinspect_proto import https
+from fedinspect_proto.enrolment import Role
+from fedinspect_proto.transport import chunks_of
+
+if TYPE_CHECKING:
+    from fedinspect.photos.records import Collection
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Operator:
+    http: httpx2.Client
+
+    def publish(
+        self,
+        task: Task,
+        validation: "Collection",
+        held_out: "Collection | None" = None,
+        expected: Sequence[str] = (),
+        continues: str | None = None,
+    ) -> Status:
+        from fedinspect.validation import pack
+
+        with tempfile.TemporaryFile() as file:
+            pack(task, validation, held_out, file)
+            file.seek(0)
+            digest = self.http.post("/api/v1/validation-sets", content=chunks_of(file)).json()
+        asked = Publication(
+            task=task, validation=digest, expected=tuple(expected), continues=continues
+        )
+        return self._call("POST", "tasks", Status, asked)
+
+    def tasks(self) -> list[Status]:
+        return self._call("GET", "tasks", list[Status])
+
+    def status(self, task: str) -> Status:
+        return self._call("GET", _route(task), Status)
+
+    def watch(self, task: str) -> Iterator[Status]:
+        adapter = TypeAdapter(Status)
+        with self.http.stream("GET", f"/api/v1/{_route(task)}/watch") as response:
+            yield from map(adapter.validate_json, response.iter_lines())
+
+    def cancel(self, task: str) -> Status:
+        return self._call("POST", f"{_route(task)}/cancel", Status)
+
+    def save_model(self, task: str, path: Path) -> None:
+        model = self.http.get(f"/api/v1/{_route(task)}/model").content
+        with replacing(path) as file:
+            file.write(model)
+        path.chmod(0o644)
+
+    def contributions(self, task: str) -> Contributions:
+        return self._call("GET", f"{_route(task)}/contributions", Contributions)
+
+    def settle(self, task: str, close: bool) -> Settlement:
+        return self._call("POST" if close else "GET", f"{_route(task)}/settlement", Settlement)
+
+    def invite(
+        self, role: Role, name: str, company: str | None = None, task: str | None = None
+    ) -> str:
+        return self._call(
+            "POST", f"members/{role}", str, Invitee(name=name, company=company, task=task)
+        )
+
+    def members(self, role: Role) -> list[Standing]:
+        return self._call("GET", f"members/{role}", list[Standing])
+
+    def enrolled(self, role: Role) -> set[str]:
+        return {member.name for member in self.members(role) if member.status == "enrolled"}
+
+    def revoke(self, role: Role, name: str) -> None:
+        self.http.delete(f"/api/v1/members/{role}/{checked_name(name)}")
+
+    def _call(
+        self, method: str, route: str, kind: type[Answer], body: BaseModel | None = None
+    ) -> Answer:
+        content: Any = body.model_dump_json() if body else None
+        response = self.http.request(method, f"/api/v1/{route}", content=content)
+        return TypeAdapter(kind).validate_json(response.content)
+
+
+@contextmanager
+def operating(gateway: Path) -> Iterator[Operator]:
+    access = Access.load(gateway)
+    with https.connect(access.url, access.authority, access.token) as http:
+        yield Operator(http)
+
+
+def _route(task: str) -> str:
+    return f"tasks/{checked_name(task)}"

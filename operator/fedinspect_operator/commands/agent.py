@@ -1,0 +1,125 @@
+"""`fedinspect agent`"""
+
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fedinspect_operator.commands.options import Json, Labelled, Labels, TaskName, group
+
+if TYPE_CHECKING:
+    from fedinspect_agent.commitments import Source
+    from fedinspect_agent.link import Link
+
+app = group("Train on a company's own photos, which stay on its machine.")
+
+AGENT_HOME = Path("fedinspect-agent")
+Home = Annotated[Path, Option(envvar="FEDINSPECT_AGENT", help="Where its key and contracts live.")]
+Invitation = Annotated[
+    str | None, Option(envvar="FEDINSPECT_INVITATION", help="From the operator; needed once.")
+]
+
+
+@app.command()
+def run(
+    invitation: Invitation = None,
+    photos: Annotated[
+        Path | None, Option(help="Accept the invitation's contract, and train on this folder.")
+    ] = None,
+    labels: Labels = None,
+    labelled: Labelled = None,
+    threads: Annotated[int | None, Option(min=1, help="By default, all cores.")] = None,
+    home: Home = AGENT_HOME,
+) -> None:
+    """Train for every accepted task, until they end. It is safe to stop and start again."""
+    from fedinspect_agent.trainer import PhotoTrainer
+    from fedinspect_agent.work import work
+    from fedinspect_operator.terminal import log_to_terminal
+
+    # Nothing needs saving, and torch aborts if Python shuts down under a training thread.
+    for reason in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(reason, lambda number, _: os._exit(128 + number))
+    log_to_terminal()
+    link = _connect(home, invitation, _source(photos, labels, labelled) if photos else None)
+    work(home, link, PhotoTrainer(link.company, threads))
+
+
+@app.command()
+def tasks(
+    task: Annotated[str | None, Argument(help="Print this task's whole contract.")] = None,
+    invitation: Invitation = None,
+    home: Home = AGENT_HOME,
+    as_json: Json = False,
+) -> None:
+    """The gateway's tasks and their contracts."""
+    from fedinspect_operator.terminal import print_json, print_table
+
+    link = _connect(home, invitation)
+    if task:
+        print(link.offer(task).contract.model_dump_json(indent=None if as_json else 2))
+    elif as_json:
+        offers = link.offers().values()
+        print_json([vars(offer) | {"contract": offer.contract.model_dump()} for offer in offers])
+    else:
+        print_table(
+            ["Task", "Classes", "Training", "Accepted", "Contract"],
+            (
+                (
+                    name,
+                    ", ".join(offer.contract.task.classes),
+                    "open" if offer.open else "over",
+                    "yes" if offer.joined else "no",
+                    offer.digest[:12],
+                )
+                for name, offer in link.offers().items()
+            ),
+        )
+
+
+@app.command()
+def accept(
+    task: TaskName,
+    photos: Annotated[Path, Option(help="The folder to train on.")],
+    labels: Labels = None,
+    labelled: Labelled = None,
+    invitation: Invitation = None,
+    home: Home = AGENT_HOME,
+) -> None:
+    """Accept a task's contract, or change its photo folder."""
+    from fedinspect_agent import commitments
+    from fedinspect_operator.reading import mention_skipped
+
+    link = _connect(home, invitation)
+    collection = commitments.accept(home, link, link.offer(task), _source(photos, labels, labelled))
+    mention_skipped(collection)
+    print(
+        f"Accepted {task} with {len(collection.photos)} photos. Start or restart `fedinspect agent run`."
+    )
+
+
+@app.command()
+def leave(task: TaskName, home: Home = AGENT_HOME) -> None:
+    """Stop training for a task. What the company has earned stands."""
+    from fedinspect_agent import commitments
+
+    commitments.leave(home, _connect(home, None), task)
+    print(f"Left {task}.")
+
+
+def _source(photos: Path, labels: Path | None, labelled: list[str] | None) -> "Source":
+    from fedinspect_agent.commitments import Source
+
+    return Source(
+        photos=photos.absolute(),
+        labels=labels.absolute() if labels else None,
+        labelled=tuple(labelled) if labelled else None,
+    )
+
+
+def _connect(home: Path, invitation: str | None, source: "Source | None" = None) -> "Link":
+    from fedinspect_agent.start import connect
+    from fedinspect_proto import enrolment
+
+    return connect(home, enrolment.Invitation.decode(invitation) if invitation else None, source)

@@ -1,0 +1,133 @@
+"""A whole federation on loopback: a real gateway and real agents, with the TLS of a deployment."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from fedinspect.errors import InputError
+from fedinspect.photos.records import Collection
+from fedinspect.storage import write_whole
+from fedinspect.task import Task, checked_name
+from fedinspect_gateway.access import FILE_NAME, Access
+from fedinspect_gateway.contributions import Contributions
+from fedinspect_gateway.rounds import MAX_COMPANIES
+from fedinspect_gateway.status import Status
+from fedinspect_operator.children import Children, run_agent, run_gateway
+from fedinspect_operator.client import Operator, operating
+from fedinspect_operator.reading import read_photos
+from fedinspect_operator.reports import follow
+from fedinspect_operator.terminal import aside, working
+from fedinspect_proto.errors import ProtocolError
+
+NO_DEADLINE_HOURS = 24 * 365
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A task that has run. Its gateway is still up."""
+
+    operator: Operator
+    status: Status
+    contributions: Contributions
+    model: Path
+
+    def summary(self) -> dict[str, Any]:
+        assert self.status.release is not None
+        return asdict(self.contributions) | {
+            "rounds": self.status.round,
+            "released_round": self.status.released_round,
+            "quality": self.status.quality,
+            "validation": asdict(self.status.release.report),
+        }
+
+
+@contextmanager
+def simulate(
+    task: Task, sites: Mapping[str, Path], validation: Path, out: Path, held_out: Path | None = None
+) -> Iterator[Finished]:
+    """Train to the end. Run again with the same inputs and `out`, it goes on where it stopped."""
+    if len(sites) > MAX_COMPANIES:
+        raise InputError(f"a task takes at most {MAX_COMPANIES} companies")
+    task = task.changed("participation", quorum=len(sites), deadline_hours=NO_DEADLINE_HOURS)
+    # Everything is read before any process starts, so that a mistake costs no time.
+    photos = {checked_name(name): read_photos(folder, task) for name, folder in sites.items()}
+    scoring = read_photos(validation, task)
+    held = read_photos(held_out, task) if held_out else None
+    _claim(out, task, photos, [scoring, held])
+    home, children = out / "gateway", Children(out / "logs")
+    try:
+        if not children.start("gateway", run_gateway, home, *_ports(home)):
+            raise ProtocolError("the gateway did not start")
+        with operating(home) as operator:
+            aside.print(f"Publishing {task.name} and building its first model")
+            with working("publishing"):
+                operator.publish(task, scoring, held, list(sites))
+            write_whole(out / "inputs.sha256", _fingerprint(task, photos, [scoring, held]))
+            enrolled, threads = (
+                operator.enrolled("company"),
+                max(1, (os.cpu_count() or 1) // len(sites)),
+            )
+            for name, folder in sites.items():
+                site = out / "sites" / name
+                invitation = None
+                if not (site / "membership.json").exists():
+                    if name in enrolled:  # it was stopped just as it enrolled
+                        operator.revoke("company", name)
+                    invitation = operator.invite("company", name)
+                children.start(
+                    f"site-{name}", run_agent, site, invitation, task.name, folder, threads
+                )
+            status = follow(_untroubled(operator.watch(task.name)))
+            operator.save_model(task.name, out / "model.onnx")
+            finished = Finished(
+                operator, status, operator.contributions(task.name), out / "model.onnx"
+            )
+            (out / "summary.json").write_text(json.dumps(finished.summary(), indent=2) + "\n")
+            yield finished
+    except ProtocolError as error:
+        raise InputError(children.failure or str(error)) from None
+    finally:
+        children.stop()
+
+
+def _claim(
+    out: Path, task: Task, photos: Mapping[str, Collection], validation: list[Collection | None]
+) -> None:
+    for collection in filter(None, (*photos.values(), *validation)):
+        if out.resolve().is_relative_to(collection.folder.resolve()):
+            raise InputError(f"--out must be outside the photo folder {collection.folder}")
+    out.mkdir(parents=True, exist_ok=True)
+    earlier = out / "inputs.sha256"
+    if earlier.exists() and earlier.read_bytes() != _fingerprint(task, photos, validation):
+        raise InputError(
+            f"{out} holds a run with another task or other photos: choose another --out"
+        )
+
+
+def _fingerprint(
+    task: Task, photos: Mapping[str, Collection], validation: list[Collection | None]
+) -> bytes:
+    sites = [(name, photos[name].photos) for name in sorted(photos)]
+    inputs = task.model_dump_json(), sites, [each.photos for each in validation if each]
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest().encode()
+
+
+def _ports(home: Path) -> tuple[int, int]:
+    """Agents remember where they enrolled, so a run that resumes keeps its ports."""
+    if not (home / FILE_NAME).exists():
+        return 0, 0
+    access = Access.load(home)
+    return urlsplit(access.url).port or 0, access.grpc_port
+
+
+def _untroubled(statuses: Iterator[Status]) -> Iterator[Status]:
+    for status in statuses:
+        if status.trouble:
+            raise InputError(f"the gateway {status.trouble}")
+        yield status
