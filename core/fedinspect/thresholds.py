@@ -59,7 +59,7 @@ def _search(
         points = [np.where(moved, point, chosen) for point in range(len(GRID))]
         curve = kernel @ [merit(trial.verdicts(GRID[point])) for point in points]
         best = np.flatnonzero(curve >= curve.max() - 1e-9)
-        return points[best[len(best) // 2]]
+        return points[int(best[len(best) // 2])]
 
     chosen = sweep(np.zeros(len(task.classes), int), everyone)
     for _ in range(PASSES):

@@ -128,7 +128,7 @@ class Link:
             raise ProtocolError(details) from None
 
     def _diagnosis(self) -> str | None:
-        """gRPC calls most failures "Socket closed", so this shakes hands itself to learn the cause."""
+        """gRPC calls most failures "Socket closed", so this shakes hands to learn the cause."""
         context = https.trusting(self.membership.authority)
         context.set_alpn_protocols(["h2"])
         port = self.membership.admission.grpc_port

@@ -64,7 +64,7 @@ class ForgetfulBroker(Broker):
 
     async def _handle_client_session(
         self, reader: Any, writer: Any, session: Any, *rest: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         try:
             await super()._handle_client_session(reader, writer, session, *rest)
         finally:

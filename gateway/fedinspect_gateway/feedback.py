@@ -16,7 +16,7 @@ from fedinspect_proto.feedback import Answer, Batch, Receipt, Record, topic
 
 
 def receive(parts: Parts, envelope: bytes) -> tuple[str, bytes]:
-    """The receipt and its topic, once the batch is committed. The topic it came on means nothing."""
+    """The receipt and its topic, once the batch is committed. The batch's topic is ignored."""
     device = parts.roster.find("device", Batch.unverified(envelope).device)
     if device is None:
         raise ProtocolError("the feedback is not from an enrolled device")
@@ -41,7 +41,7 @@ def receive(parts: Parts, envelope: bytes) -> tuple[str, bytes]:
 
 
 def _enter(connection: sql.Connection, task: Task, device: Member, record: Record) -> bool | None:
-    """Whether the record is new, or None if it contradicts one. The latest revision sets the price."""
+    """Whether the record is new, or None if it contradicts one. Its latest revision is priced."""
     key = hashlib.sha256(device.public_key.encode()).hexdigest()[:32]
     identity = {"task": task.name, "key": key, "number": record.number}
     query = sql.select(feedback.c.revision, feedback.c.outcome, members.c.company).select_from(

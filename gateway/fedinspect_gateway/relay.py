@@ -45,7 +45,7 @@ async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse
 
 
 def whole_packet(data: bytearray) -> int:
-    """The length of the first packet, or 0 until all of it is here. amqtt has no limit of its own."""
+    """The length of the first packet, or 0 until all of it is here. amqtt sets no size limit."""
     remaining = 0
     for index, byte in enumerate(data[1:5]):
         remaining |= (byte & 0x7F) << 7 * index

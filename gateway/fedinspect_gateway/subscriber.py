@@ -37,7 +37,7 @@ async def hear_feedback(parts: Parts, broker: BrokerAddress) -> AsyncIterator[No
 
     def on_message(_: Client, __: object, message: MQTTMessage) -> None:
         if waiting.qsize() < MAX_WAITING:
-            loop.call_soon_threadsafe(waiting.put_nowait, message.payload)
+            loop.call_soon_threadsafe(waiting.put_nowait, bytes(message.payload))
 
     async def answer() -> None:
         while True:

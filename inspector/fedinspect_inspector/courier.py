@@ -22,7 +22,7 @@ ATTEMPTS = 4
 
 
 def deliver(identity: Identity, outbox: Outbox) -> list[Answer]:
-    """Send until nothing waits. Only a receipt counts: the broker's acknowledgement proves nothing."""
+    """Send until nothing waits. Only a receipt counts, since a broker may drop what it took."""
     admission = identity.membership.admission
     answers: list[Answer] = []
     with _connected(identity.membership) as (client, received):
@@ -65,7 +65,7 @@ def _connected(membership: Membership) -> Iterator[tuple[Client, queue.SimpleQue
             client.subscribe(topic("+", "receipts", admission.name))
 
     def on_message(_: Client, __: object, message: MQTTMessage) -> None:
-        received.put(message.payload)
+        received.put(bytes(message.payload))
 
     client = Client(CallbackAPIVersion.VERSION2, secrets.token_hex(11), transport="websockets")
     client.ws_set_options(WEBSOCKET_PATH)

@@ -38,7 +38,7 @@ class Census:
             if not counts["boxes"]
         ]
         return notes + [
-            f"The hazard {hazard.name!r} is not counted, since it needs a class that is not labelled."
+            f"The hazard {hazard.name!r} is not counted: it needs a class that is not labelled."
             for hazard in self.task.hazards
             if not self.classes.keys() >= set(hazard.classes)
         ]

@@ -28,7 +28,7 @@ class Children:
         self.stopped = False
 
     def start(self, name: str, main: Callable[..., None], *arguments: object) -> bool:
-        """Run `main(ready, *arguments)`, and wait until it calls `ready`. False if it ends first."""
+        """Run `main(ready, *arguments)`, and wait until it calls `ready`. False if it fails."""
         self.logs.mkdir(parents=True, exist_ok=True)
         context, log = multiprocessing.get_context("spawn"), self.logs / f"{name}.log"
         ours, theirs = context.Pipe(duplex=False)

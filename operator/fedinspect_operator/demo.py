@@ -26,14 +26,14 @@ HAZARD_PERCENT = {"company-a": 5, "company-b": 20, "company-c": 50}
 PHOTOS = 300
 VALIDATION = {"hazardous": 70, "normal": 60, "irrelevant": 20}
 FIELD = {"hazardous": 20, "normal": 160, "irrelevant": 20}
-SETTINGS = {"model": {"input_size": 224}, "training": {"rounds": 5, "local_epochs": 0.6}}
+SETTINGS = {"model": {"input_size": 224}, "training": {"rounds": 4, "local_epochs": 0.6}}
 
 
 def run_demo(out: Path, stay: bool) -> None:
     template = files("fedinspect_operator") / "templates" / "heater.toml"
     task = Task.model_validate(tomllib.loads(template.read_text("utf-8")) | SETTINGS)
     output.print(
-        "Three gas companies want to find water heaters that have no flue, without sharing photos.\n"
+        "Three gas companies want to find water heaters with no flue, without sharing photos.\n"
         "Every scene here is synthetic: this program draws them, and they show no real home.\n"
     )
     scenes = out / "synthetic"
@@ -63,8 +63,8 @@ def run_demo(out: Path, stay: bool) -> None:
         output.print(f"\nAnnotated example photos: {out / 'examples'}\nThe model: {finished.model}")
         if stay and sys.stdin.isatty():
             output.print(
-                f"\nThe gateway is still up. Try `fedinspect task status --gateway {out / 'gateway'}` "
-                "in another terminal. Ctrl-C stops it."
+                f"\nThe gateway is still up. Try this in another terminal, or stop it with Ctrl-C:\n"
+                f"  fedinspect task status --gateway {out / 'gateway'}"
             )
             threading.Event().wait()
 

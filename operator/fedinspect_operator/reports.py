@@ -62,7 +62,8 @@ def print_release(release: Release) -> None:
     report = release.report
     line = f"On the validation photos: {report.accuracy:.1%} right, macro-F1 {report.macro_f1:.3f}"
     if report.hazard_recall is not None:
-        line += f", {report.hazard_recall:.1%} of hazards found, {report.false_alarm_rate:.1%} false alarms"
+        line += f", {report.hazard_recall:.1%} of hazards found"
+        line += f", {report.false_alarm_rate:.1%} false alarms"
     output.print(line)
 
 

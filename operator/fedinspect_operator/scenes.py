@@ -125,13 +125,14 @@ class Scene:
             size=(self.height, self.width, 1)
         )
         return Image.fromarray(
-            (image + noise * self.dice.uniform(1, 9)).clip(0, 255).astype(np.uint8)
+            (np.asarray(image) + noise * self.dice.uniform(1, 9)).clip(0, 255).astype(np.uint8)
         )
 
     def yolo_rows(self) -> str:
         w, h = self.width, self.height
         return "".join(
-            f"{label} {(x0 + x1) / 2 / w:.5f} {(y0 + y1) / 2 / h:.5f} {(x1 - x0) / w:.5f} {(y1 - y0) / h:.5f}\n"
+            f"{label} {(x0 + x1) / 2 / w:.5f} {(y0 + y1) / 2 / h:.5f} "
+            f"{(x1 - x0) / w:.5f} {(y1 - y0) / h:.5f}\n"
             for label, (x0, y0, x1, y1) in self.boxes
         )
 

@@ -65,7 +65,7 @@ def augment(
     crop = image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom))
     pixels = np.full((window, window, 3), PADDING, np.uint8)
     x, y = start - corner
-    pixels[y : y + height, x : x + width] = _recoloured(crop, random)
+    pixels[y : y + height, x : x + width] = np.asarray(_recoloured(crop, random))
 
     boxes -= np.tile(corner, 2)
     cut = boxes.clip(0, window)

@@ -80,6 +80,6 @@ class Detector:
         """Inspect an upright photo of `size`, given with its longer side at the input size."""
         side = self.description.input_size
         canvas = np.full((1, side, side, 3), PADDING, np.uint8)
-        canvas[0, : image.height, : image.width] = image
+        canvas[0, : image.height, : image.width] = np.asarray(image)
         inputs = dict(zip(INPUTS, (canvas, np.array([size], np.float32)), strict=True))
         return Outputs(*self.session.run(OUTPUTS, inputs))

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -128,7 +128,7 @@ class Trainer:
         return Targets(tensors[0], tensors[1], tensors[2], self.labelled)
 
 
-def _groups(task: Task, trained: dict[str, Tensor]) -> list[dict[str, object]]:
+def _groups(task: Task, trained: Mapping[str, Tensor]) -> list[dict[str, object]]:
     """Pretrained layers move more slowly than new ones, and only matrices decay."""
     groups: dict[tuple[bool, bool], list[Tensor]] = {}
     for name, parameter in trained.items():
@@ -147,5 +147,5 @@ def _groups(task: Task, trained: dict[str, Tensor]) -> list[dict[str, object]]:
 def _has_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 is slower than float32, so it takes hardware support."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,7 +1,7 @@
 """Which photo each annotation is about.
 
 Names must agree. Where several photos share a name, the folders decide: a file's *place* is its
-folders, less those that only say what kind of file it is. A guess is made only if it has one answer.
+folders, less those that only say what kind of file it is. Nothing ambiguous is paired.
 """
 
 import unicodedata

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 256 << 20
@@ -78,7 +78,7 @@ def decode(content: bytes, side: int) -> Decoded:
         image = _eight_bit(stored).resize(target, Image.Resampling.BILINEAR, area, reducing_gap=3)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadablePhoto(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadablePhoto("it is not a photo in a known format") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
         raise UnreadablePhoto(f"it is damaged: {error}") from None

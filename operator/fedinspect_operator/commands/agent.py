@@ -95,7 +95,8 @@ def accept(
     collection = commitments.accept(home, link, link.offer(task), _source(photos, labels, labelled))
     mention_skipped(collection)
     print(
-        f"Accepted {task} with {len(collection.photos)} photos. Start or restart `fedinspect agent run`."
+        f"Accepted {task} with {len(collection.photos)} photos. "
+"Start or restart `fedinspect agent run`."
     )
 
 

@@ -15,7 +15,7 @@ WHOLE_PHOTO_ANSWERS = ("choices", "textarea", "rating", "taxonomy", "number", "r
 
 
 def entries(tasks: list[dict[str, Any]]) -> Iterator[tuple[list[str], Callable[[], Drawing]]]:
-    """A task that nobody finished leaves its photo unlabelled. Of several answers, the last counts."""
+    """An unfinished task leaves its photo unlabelled. Of several answers, the last counts."""
     for task in tasks:
         answers = [answer for answer in task["annotations"] if not answer.get("was_cancelled")]
         paths = [_path(value) for value in task["data"].values() if isinstance(value, str)]

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import heater_task
+
+from fedinspect.aggregation import fault_in, server_step, weighted_mean
+
+BASE = {"w": np.float32([1, 2]), "bn.running_var": np.float32([1]), "bn.batches": np.array(3)}
+
+
+def update(w=(0, 0), variance=0, batches=0):
+    return {"w": np.float32(w), "bn.running_var": np.float32([variance]), "bn.batches": np.array(batches)}
+
+
+def settings(strategy):
+    return heater_task(training={"strategy": strategy, "server_momentum": 0.5}).training
+
+
+def test_fedavg_weighs_by_photos_and_keeps_types():
+    mean = weighted_mean([(100, update([4, 0], 1, 10)), (300, update([0, 4], 0, 30))])
+    model, velocity = server_step(settings("fedavg"), BASE, {}, mean)
+    assert {name: array.tolist() for name, array in model.items()} == {
+        "w": [2, 5],
+        "bn.running_var": [1.25],
+        "bn.batches": 28,
+    }
+    assert [array.dtype for array in model.values()] == [array.dtype for array in BASE.values()]
+    assert not velocity
+
+
+def test_momentum_starts_after_the_first_round_and_builds_up():
+    model, velocity, steps = BASE, {}, []
+    for _ in range(3):
+        before = model["w"][0]
+        model, velocity = server_step(settings("fedavgm"), model, velocity, update([1, 0]))
+        steps.append(model["w"][0] - before)
+    assert steps == [1, 1.5, 1.75]
+
+
+@given(st.lists(st.floats(0, 3), min_size=1, max_size=8))
+def test_momentum_never_makes_a_variance_negative(factors):
+    model, velocity = BASE, {}
+    for factor in factors:
+        change = update(variance=model["bn.running_var"][0] * (factor - 1))
+        model, velocity = server_step(settings("fedavgm"), model, velocity, change)
+        assert 0 <= model["bn.running_var"][0] < np.inf
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (update([np.nan, 0]), "NaN"),
+        (update([np.inf, 0]), "infinity"),
+        (update([0, 0, 0]), "not float32(2,)"),
+        (update() | {"w": np.zeros(2)}, "is float64"),
+        (update() | {"extra": np.zeros(1)}, "unknown"),
+        ({"w": np.float32([0, 0])}, "missing"),
+        (update(variance=-2), "variance negative"),
+    ],
+)
+def test_faults_are_named(change, fault):
+    assert fault in fault_in(change, BASE)
+    assert fault_in(update(), BASE) is None
