@@ -2,15 +2,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import heater_task
 
 from fedinspect.aggregation import fault_in, server_step, weighted_mean
+from samples import heater_task
 
 BASE = {"w": np.float32([1, 2]), "bn.running_var": np.float32([1]), "bn.batches": np.array(3)}
 
 
 def update(w=(0, 0), variance=0, batches=0):
-    return {"w": np.float32(w), "bn.running_var": np.float32([variance]), "bn.batches": np.array(batches)}
+    return {
+        "w": np.float32(w),
+        "bn.running_var": np.float32([variance]),
+        "bn.batches": np.array(batches),
+    }
 
 
 def settings(strategy):

@@ -5,10 +5,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import heater_task
 
-from fedinspect.hazards import VERDICTS, Scene, companion_out_of_frame, judge, labelled_verdicts, scene_of
+from fedinspect.hazards import (
+    VERDICTS,
+    Scene,
+    companion_out_of_frame,
+    judge,
+    labelled_verdicts,
+    scene_of,
+)
 from fedinspect.photos.records import Box, Photo
+from samples import heater_task
 
 HEATER, FLUE = 0, 1
 BODY = (100, 100, 200, 300)
@@ -16,7 +23,9 @@ RELATIONS = ("anywhere", "overlaps", "inside", "above", "near")
 
 
 def rule(form, relation="anywhere"):
-    return heater_task(hazards=[{"name": "x", "subject": "water heater", form: "flue", "relation": relation}])
+    return heater_task(
+        hazards=[{"name": "x", "subject": "water heater", form: "flue", "relation": relation}]
+    )
 
 
 def photo(*boxes):
@@ -52,7 +61,12 @@ def test_one_flue_serves_one_heater_except_under_anywhere():
 
 
 def test_verdicts_and_masked_classes():
-    photos = [photo((HEATER, BODY)), photo((HEATER, BODY), (FLUE, BODY)), photo((FLUE, BODY)), photo()]
+    photos = [
+        photo((HEATER, BODY)),
+        photo((HEATER, BODY), (FLUE, BODY)),
+        photo((FLUE, BODY)),
+        photo(),
+    ]
     verdicts = [VERDICTS[v] for v in labelled_verdicts(heater_task(), photos, [True, True])]
     assert verdicts == ["hazardous", "normal", "irrelevant", "irrelevant"]
     assert VERDICTS[labelled_verdicts(heater_task(), photos[:1], [True, False])[0]] == "normal"
@@ -60,7 +74,11 @@ def test_verdicts_and_masked_classes():
 
 @pytest.mark.parametrize(
     ("relation", "body", "cut"),
-    [("above", (100, 5, 200, 300), True), ("above", (0, 200, 90, 400), False), ("near", (0, 200, 90, 400), True)],
+    [
+        ("above", (100, 5, 200, 300), True),
+        ("above", (0, 200, 90, 400), False),
+        ("near", (0, 200, 90, 400), True),
+    ],
 )
 def test_a_companion_may_be_out_of_frame(relation, body, cut):
     task, scene = rule("requires", relation), scene_of([photo((HEATER, body))])
@@ -97,4 +115,7 @@ def test_torch_and_numpy_find_equally_many(boxes, form, relation):
     task, scene = rule(form, relation), scene_of([photo(*boxes)])
     expected = judge(task, scene)
     found = judge(task, Scene(*map(torch.from_numpy, vars(scene).values())), torch)
-    assert (found.verdicts[0], found.findings.sum()) == (expected.verdicts[0], expected.findings.sum())
+    assert (found.verdicts[0], found.findings.sum()) == (
+        expected.verdicts[0],
+        expected.findings.sum(),
+    )

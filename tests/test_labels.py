@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from samples import heater_task, lay_out, picture, voc
 
 from fedinspect.errors import InputError
 from fedinspect.photos.collection import read_collection
 from fedinspect.photos.records import Duplicate
 from fedinspect.task import Task, load_task
+from samples import heater_task, lay_out, picture, voc
 
 CLASSES = {"classes.txt": "heater\nflue\n"}
 HEATER_ROW, FLUE_ROW = "0 .5 .5 .2 .2\n", "1 .5 .5 .2 .2\n"
@@ -19,7 +19,9 @@ MIDDLE = (80, 40, 120, 60)
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda files, **options: read_collection(lay_out(tmp_path, files), heater_task(), **options)
+    return lambda files, **options: read_collection(
+        lay_out(tmp_path, files), heater_task(), **options
+    )
 
 
 def boxes(collection):
@@ -33,8 +35,12 @@ def reasons(collection):
 def coco(images, annotations, categories=((0, "flue"), (3, "person"), (7, "heater"))):
     return json.dumps(
         {
-            "images": [{"id": i, "file_name": name, "width": 200, "height": 100} for i, name in images],
-            "annotations": [{"image_id": i, "category_id": c, "bbox": b} for i, c, b in annotations],
+            "images": [
+                {"id": i, "file_name": name, "width": 200, "height": 100} for i, name in images
+            ],
+            "annotations": [
+                {"image_id": i, "category_id": c, "bbox": b} for i, c, b in annotations
+            ],
             "categories": [{"id": i, "name": name} for i, name in categories],
         }
     )
@@ -91,12 +97,20 @@ def test_photo_and_label_file_are_paired(read, photo, label):
 
 @pytest.mark.parametrize(
     ("photos", "labels"),
-    [("images/{}", "labels/{}"), ("{}/images", "{}/labels"), ("raw/{}", "drawn/{}"), ("{}/x", "{}/y")],
+    [
+        ("images/{}", "labels/{}"),
+        ("{}/images", "{}/labels"),
+        ("raw/{}", "drawn/{}"),
+        ("{}/x", "{}/y"),
+    ],
 )
 def test_repeated_names_are_told_apart_by_folder(read, photos, labels):
     north, south = f"{photos.format('north')}/1.jpg", f"{photos.format('south')}/1.jpg"
     files = {north: picture(1), south: picture(2)}
-    files |= {f"{labels.format('north')}/1.txt": HEATER_ROW, f"{labels.format('south')}/1.txt": FLUE_ROW}
+    files |= {
+        f"{labels.format('north')}/1.txt": HEATER_ROW,
+        f"{labels.format('south')}/1.txt": FLUE_ROW,
+    }
     assert boxes(read(CLASSES | files)) == {north: [(0, MIDDLE)], south: [(1, MIDDLE)]}
 
 
@@ -148,7 +162,9 @@ def test_a_fault_of_the_whole_folder_is_an_error(read, files, message):
 
 def test_empty_labels_are_background_and_absent_ones_are_reported(read):
     photos = {f"{name}.jpg": picture(seed) for seed, name in enumerate("abc")}
-    litter = dict.fromkeys(["Thumbs.db", ".DS_Store", "._a.jpg", "__MACOSX/a.jpg", "README.txt"], "x")
+    litter = dict.fromkeys(
+        ["Thumbs.db", ".DS_Store", "._a.jpg", "__MACOSX/a.jpg", "README.txt"], "x"
+    )
     collection = read(CLASSES | photos | litter | {"a.txt": "", "c.txt": FLUE_ROW})
     assert boxes(collection) == {"a.jpg": [], "c.jpg": [(1, MIDDLE)]}
     assert reasons(collection) == {"b.jpg": "it has no labels"}
@@ -164,7 +180,8 @@ def test_polygons_are_bounded_and_overhangs_are_clipped(read):
 
 
 @pytest.mark.parametrize(
-    "row", ["1 .5 .5 .2", "1 .5 x .2 .2", "1 nan .5 .2 .2", "1 0,5 0,5 0,2 0,2", "1 .5 .5 -.2 .2", "1"]
+    "row",
+    ["1 .5 .5 .2", "1 .5 x .2 .2", "1 nan .5 .2 .2", "1 0,5 0,5 0,2 0,2", "1 .5 .5 -.2 .2", "1"],
 )
 def test_one_bad_row_costs_the_whole_photo(read, row):
     files = {"a.jpg": picture(1), "a.txt": HEATER_ROW + row, "b.jpg": picture(2), "b.txt": FLUE_ROW}
@@ -184,7 +201,9 @@ def test_coco_categories_go_by_name_and_repeats_count_once(read):
     images = [(1, "a.jpg"), (2, "C:\\photos\\a.jpg"), (3, "copy.jpg"), (4, "absent.jpg")]
     box = [10, 20, 30, 40]
     annotations = [(1, 7, box), (1, 0, box), (1, 3, box), (2, 7, box), (3, 0, box), (3, 7, box)]
-    collection = read({"a.jpg": picture(), "copy.jpg": picture(), "x.json": coco(images, annotations)})
+    collection = read(
+        {"a.jpg": picture(), "copy.jpg": picture(), "x.json": coco(images, annotations)}
+    )
     assert boxes(collection) == {"a.jpg": [(0, (10, 20, 40, 60)), (1, (10, 20, 40, 60))]}
     assert Duplicate("copy.jpg", "a.jpg", conflicting=False) in collection.duplicates
 
@@ -196,10 +215,25 @@ def test_one_file_under_two_coco_ids_with_other_boxes_is_reported(read):
 
 
 def test_label_studio_uploads_rotation_and_unfinished_tasks(read):
-    value = {"x": 50, "y": 10, "width": 20, "height": 20, "rotation": 90, "rectanglelabels": ["flue"]}
-    region = {"type": "rectanglelabels", "original_width": 200, "original_height": 100, "value": value}
+    value = {
+        "x": 50,
+        "y": 10,
+        "width": 20,
+        "height": 20,
+        "rotation": 90,
+        "rectanglelabels": ["flue"],
+    }
+    region = {
+        "type": "rectanglelabels",
+        "original_width": 200,
+        "original_height": 100,
+        "value": value,
+    }
     tasks = [
-        {"data": {"image": "/data/upload/3/0a1b2c3d-a%20b.jpg"}, "annotations": [{"result": [region]}]},
+        {
+            "data": {"image": "/data/upload/3/0a1b2c3d-a%20b.jpg"},
+            "annotations": [{"result": [region]}],
+        },
         {"data": {"image": "/data/local-files/?d=x/c.jpg"}, "annotations": [{"result": []}]},
         {"data": {"image": "d.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]},
     ]
@@ -225,14 +259,18 @@ def test_labelme_and_cvat_shapes(read):
 
 
 def test_classes_that_a_company_does_not_label_are_dropped(read):
-    collection = read(CLASSES | {"a.jpg": picture(), "a.txt": HEATER_ROW + FLUE_ROW}, labelled=["Heater"])
+    collection = read(
+        CLASSES | {"a.jpg": picture(), "a.txt": HEATER_ROW + FLUE_ROW}, labelled=["Heater"]
+    )
     assert (collection.labelled, boxes(collection)) == ((True, False), {"a.jpg": [(0, MIDDLE)]})
 
 
 def test_a_folder_for_each_class(tmp_path):
     task = Task(name="pets", kind="classification", classes=("cat", "dog"), ignore=("fish",))
     names = ["train/Dog/1.jpg", "cat/2024/1.jpg", "fish/1.jpg", "loose.jpg"]
-    collection = read_collection(lay_out(tmp_path, {n: picture(i) for i, n in enumerate(names)}), task)
+    collection = read_collection(
+        lay_out(tmp_path, {n: picture(i) for i, n in enumerate(names)}), task
+    )
     assert {p.file: p.boxes[0].label for p in collection.photos} == {names[0]: 1, names[1]: 0}
     assert list(reasons(collection)) == names[2:]
 
@@ -241,11 +279,14 @@ def test_a_folder_for_each_class(tmp_path):
 def test_five_tools_give_the_same_boxes(data, form):
     task, formats = load_task(data.parent / "tasks/voc.toml"), data / "formats"
     expected, found = (
-        boxes(read_collection(formats / "images", task, labels=formats / each)) for each in ("voc", form)
+        boxes(read_collection(formats / "images", task, labels=formats / each))
+        for each in ("voc", form)
     )
     assert len(found) == 20
     for file, drawn in expected.items():
-        rows = [sorted((label, *np.round(xyxy, 1)) for label, xyxy in b) for b in (drawn, found[file])]
+        rows = [
+            sorted((label, *np.round(xyxy, 1)) for label, xyxy in b) for b in (drawn, found[file])
+        ]
         np.testing.assert_allclose(*rows, atol=0.51)
 
 

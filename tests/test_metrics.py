@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from samples import heater_task
 
 from fedinspect import thresholds
 from fedinspect.hazards import HAZARDOUS, NORMAL
 from fedinspect.metrics import average_precision, macro_f1
 from fedinspect.models.runtime import Outputs
 from fedinspect.photos.records import Box, Photo
+from samples import heater_task
 
 
 def outputs_of(boxes, scores, labels):
@@ -16,7 +16,9 @@ def outputs_of(boxes, scores, labels):
 
 
 def test_macro_f1():
-    assert macro_f1(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 1])) == pytest.approx((2 / 3 + 0.5) / 3)
+    assert macro_f1(np.array([0, 0, 1, 2]), np.array([0, 1, 1, 1])) == pytest.approx(
+        (2 / 3 + 0.5) / 3
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,7 +28,10 @@ def test_average_precision_agrees_with_pycocotools(seed):
     truth, classes = np.concatenate([corners, corners + 30], -1), random.integers(0, 2, (20, 4))
     found = np.tile(truth, (1, 3, 1)) + random.normal(0, 4, (20, 12, 4))
     outputs = outputs_of(found, -np.sort(-random.random((20, 12))), np.tile(classes, 3))
-    photos = [Photo("", "", 99, 99, tuple(map(Box, c, map(tuple, t)))) for c, t in zip(classes, truth, strict=True)]
+    photos = [
+        Photo("", "", 99, 99, tuple(map(Box, c, map(tuple, t))))
+        for c, t in zip(classes, truth, strict=True)
+    ]
 
     def rows(boxes, labels):
         return [
@@ -39,11 +44,15 @@ def test_average_precision_agrees_with_pycocotools(seed):
         "info": {},
         "images": [{"id": i} for i in range(20)],
         "categories": [{"id": 0}, {"id": 1}],
-        "annotations": [r | {"id": n, "area": 900, "iscrowd": 0} for n, r in enumerate(rows(truth, classes), 1)],
+        "annotations": [
+            r | {"id": n, "area": 900, "iscrowd": 0} for n, r in enumerate(rows(truth, classes), 1)
+        ],
     }
     reference.createIndex()
     scored = zip(rows(found, outputs.labels), outputs.scores.ravel(), strict=True)
-    evaluation = COCOeval(reference, reference.loadRes([r | {"score": s} for r, s in scored]), "bbox")
+    evaluation = COCOeval(
+        reference, reference.loadRes([r | {"score": s} for r, s in scored]), "bbox"
+    )
     for step in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
         step()
     assert average_precision(photos, outputs) == pytest.approx(evaluation.stats[1], abs=1e-6)

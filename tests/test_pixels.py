@@ -8,11 +8,11 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from samples import heater_task, lay_out, picture
 
 from fedinspect.photos import cache, pixels
 from fedinspect.photos.collection import read_collection
 from fedinspect.photos.pixels import UnreadablePhoto, decode, load_upright
+from samples import heater_task, lay_out, picture
 
 ORANGE = (230, 120, 30)
 LABELS = {"classes.txt": "flue", "a.txt": "0 .5 .5 .2 .2", "b.txt": "0 .5 .5 .2 .2"}
@@ -96,7 +96,9 @@ def test_only_new_and_changed_photos_are_decoded_again(tmp_path, monkeypatch):
 
 
 def test_a_lost_cache_gives_the_same_pixels(tmp_path):
-    [photo] = read_collection(lay_out(tmp_path, LABELS | {"a.jpg": picture(7)}), heater_task()).photos
+    [photo] = read_collection(
+        lay_out(tmp_path, LABELS | {"a.jpg": picture(7)}), heater_task()
+    ).photos
     hit = cache.cached_pixels(tmp_path, photo, 416)
     for copy in cache.cache_folder().rglob(f"{photo.digest}*"):
         copy.write_bytes(b"")

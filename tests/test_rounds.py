@@ -3,7 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import heater_task
 
 from fedinspect.errors import InputError
 from fedinspect.report import Report
@@ -28,6 +27,7 @@ from fedinspect_gateway.rounds import (
     owed,
 )
 from fedinspect_gateway.runner import STATE
+from samples import heater_task
 
 HOUR = 3600
 RELEASE = Release("onnx", Report({}, 1.0, 1.0))
@@ -123,7 +123,10 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
     while not run.state.finished:
         company, number = random.choice("abcd"), random.randint(1, 4)
         run.now += random.choice([0, HOUR])
-        events = [Submitted(company, number, "x")] * 6 + [Refused(company, number, "x"), Left(company)]
+        events = [Submitted(company, number, "x")] * 6 + [
+            Refused(company, number, "x"),
+            Left(company),
+        ]
         events += [Exported(RELEASE), Aggregated(number, Model("m"), random.random())]
         if not run.state.training_is_over:
             events += [Joined(company, 10)] * 2

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from fedinspect.shapley import exact_values, shares_of
 
-games = st.integers(1, 5).flatmap(lambda n: st.lists(st.floats(-1, 1), min_size=2**n, max_size=2**n))
+games = st.integers(1, 5).flatmap(
+    lambda n: st.lists(st.floats(-1, 1), min_size=2**n, max_size=2**n)
+)
 
 
 def test_the_glove_game():

@@ -50,6 +50,8 @@ def test_mistakes_are_named(load, text, message):
 @pytest.mark.parametrize("template", ["heater", "checklist"])
 def test_templates_show_the_true_defaults(load, template):
     folder = files("fedinspect_operator") / "templates"
-    rules, settings = ((folder / f"{name}.toml").read_text("utf-8") for name in (template, "settings"))
+    rules, settings = (
+        (folder / f"{name}.toml").read_text("utf-8") for name in (template, "settings")
+    )
     assert load(rules + re.sub(r"(?m)^# (?=\w+ = )", "", settings)) == load(rules)
     assert "gas engineer must confirm" in rules

@@ -10,8 +10,8 @@ from fedinspect.task import Training
 
 Weights = dict[str, NDArray[Any]]
 
-# BatchNorm's statistics describe the weights; momentum could carry a variance below zero.
-STATISTICS = ("running_mean", "running_var")
+VARIANCE = "running_var"
+TINY = 1e-8
 
 
 def fault_in(update: Weights, base: Weights) -> str | None:
@@ -26,7 +26,7 @@ def fault_in(update: Weights, base: Weights) -> str | None:
             new = old + change
         if not np.isfinite(new).all():
             return f"tensor {name} holds NaN or infinity"
-        if name.endswith("running_var") and (new < 0).any():
+        if name.endswith(VARIANCE) and (new < 0).any():
             return f"tensor {name} makes a variance negative"
     return None
 
@@ -45,16 +45,24 @@ def weighted_mean(updates: Iterable[tuple[float, Weights]]) -> Weights:
 def server_step(
     settings: Training, base: Weights, velocity: Mapping[str, NDArray[Any]], mean: Weights
 ) -> tuple[Weights, Weights]:
-    """The next model and velocity. FedAvgM adds Nesterov momentum; the others add just the mean."""
+    """The next model and velocity. FedAvgM adds Nesterov momentum; the others add just the mean.
+
+    BatchNorm's statistics move with the weights that they describe. A variance moves by its
+    logarithm, so that momentum cannot carry it below zero. The first round adds no velocity: its
+    step, away from an untrained head, is far larger than any that should follow.
+    """
     momentum = settings.server_momentum if settings.strategy == "fedavgm" else 0
     model: Weights = {}
     next_velocity: Weights = {}
     for name, old in base.items():
-        step = mean[name]
+        new = old + mean[name]
         if old.dtype.kind != "f":
-            step = np.rint(step)
-        elif momentum and not name.endswith(STATISTICS):
-            next_velocity[name] = np.asarray(momentum * velocity.get(name, 0) + step, old.dtype)
-            step = step + momentum * next_velocity[name]
-        model[name] = np.asarray(old + step).astype(old.dtype)
+            new = np.rint(new)
+        elif momentum:
+            is_variance = name.endswith(VARIANCE)
+            step = np.log((new + TINY) / (old + TINY)) if is_variance else mean[name]
+            speed = momentum * velocity[name] + step if velocity else np.zeros_like(step)
+            next_velocity[name] = np.asarray(speed, old.dtype)
+            new = new * np.exp(momentum * speed) if is_variance else new + momentum * speed
+        model[name] = np.asarray(new).astype(old.dtype)
     return model, next_velocity

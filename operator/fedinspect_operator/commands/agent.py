@@ -96,7 +96,7 @@ def accept(
     mention_skipped(collection)
     print(
         f"Accepted {task} with {len(collection.photos)} photos. "
-"Start or restart `fedinspect agent run`."
+        "Start or restart `fedinspect agent run`."
     )
 
 
