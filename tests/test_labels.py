@@ -250,7 +250,8 @@ def test_labelme_and_cvat_shapes(read):
     ]
     cvat = """<annotations><image name="b.jpg" width="200" height="100"><tag label="day"/>
         <polygon label="flue" points="1,2;30,4;5,60"/>
-        <box label="heater" xtl="80" ytl="40" xbr="120" ybr="60" rotation="90"/></image></annotations>"""
+        <box label="heater" xtl="80" ytl="40" xbr="120" ybr="60" rotation="90"/>
+        </image></annotations>"""
     files = {"a.json": json.dumps({"shapes": shapes}), "annotations.xml": cvat}
     assert boxes(read(files | {"a.jpg": picture(1), "b.jpg": picture(2)})) == {
         "a.jpg": [(1, (20, 10, 60, 50)), (0, (90, 40, 110, 60))],

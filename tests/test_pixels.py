@@ -60,6 +60,7 @@ def test_an_iphone_heic(data):
     assert np.asarray(image).std() > 20
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize("side", [17_000, 60_000])
 def test_too_many_pixels_are_refused_from_the_header(side):
     png = encoded(Image.new("L", (1, 1)), "PNG")

@@ -63,7 +63,7 @@ def run_demo(out: Path, stay: bool) -> None:
         output.print(f"\nAnnotated example photos: {out / 'examples'}\nThe model: {finished.model}")
         if stay and sys.stdin.isatty():
             output.print(
-                f"\nThe gateway is still up. Try this in another terminal, or stop it with Ctrl-C:\n"
+                f"\nThe gateway is still up. Ctrl-C stops it. Meanwhile, in another terminal:\n"
                 f"  fedinspect task status --gateway {out / 'gateway'}"
             )
             threading.Event().wait()

@@ -32,7 +32,7 @@ SIDEWAYS = (5, 6, 7, 8)
 pi_heif.register_heif_opener()
 # Pillow's own limit is below what phones produce.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.simplefilter("error", Image.DecompressionBombWarning)
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 class UnreadablePhoto(Exception):
@@ -68,15 +68,17 @@ def decode(content: bytes, side: int) -> Decoded:
     try:
         stored = Image.open(io.BytesIO(content), formats=FORMATS)
         width, height = stored.size
-        scaled = tuple(max(1, round(n * side / max(width, height))) for n in stored.size)
-        target = (scaled[0], scaled[1])
+        if width * height > MAX_PIXELS:  # Pillow itself only warns, up to twice its limit
+            raise Image.DecompressionBombError
+        scale = side / max(width, height)
+        target = max(1, round(width * scale)), max(1, round(height * scale))
         drafted = stored.draft(None, target)
         stored.load()
         # Read after loading, since the TIFF and HEIF decoders turn the picture themselves.
         orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
         area = drafted[1] if drafted else None
         image = _eight_bit(stored).resize(target, Image.Resampling.BILINEAR, area, reducing_gap=3)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError:
         raise UnreadablePhoto(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
         raise UnreadablePhoto("it is not a photo in a known format") from None

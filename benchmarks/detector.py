@@ -1,0 +1,186 @@
+"""The detector's targets, measured from exported ONNX files on the test folders.
+
+The comparison with YOLOv4-tiny needs `pip install ./benchmarks/yolov4_tiny`.
+"""
+
+import os
+import tempfile
+import time
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+
+import training_speed
+from fedinspect.aggregation import server_step, weighted_mean
+from fedinspect.evaluation import Examiner
+from fedinspect.models.start import first_model
+from fedinspect.models.training import train_round
+from fedinspect.photos.collection import read_collection
+from fedinspect.photos.records import Collection
+from fedinspect.processes import KEEP_MEMORY
+from fedinspect.task import PRESETS, Task, load_task
+from fedinspect.validation import ValidationSet, pack
+from fedinspect_operator.simulation import simulate
+from fedinspect_operator.terminal import print_table
+from grading import grade
+from harness import above, at_least, at_most, cached, data_folder, finish, options
+
+COMPANIES = ("c1", "c2", "c3")
+STRATEGIES = ("fedavg", "fedprox", "fedavgm")
+
+
+def task_for(name: str, preset: str, given: Namespace) -> Task:
+    task = load_task(data_folder().parent / f"tasks/{name}.toml").with_training(
+        preset=preset, **PRESETS[preset]
+    )
+    return task.with_training(rounds=2, local_epochs=0.25) if given.quick else task
+
+
+def simulated(name: str, preset: str, validation: str, given: Namespace) -> dict:
+    """A real gateway and agents, with scoring, timed from start to end."""
+    task, data, out = (
+        task_for(name, preset, given),
+        data_folder() / name,
+        given.work / f"{name}-{preset}",
+    )
+
+    def run() -> dict:
+        resumed, start = out.exists(), time.perf_counter()
+        with simulate(task, {c: data / c for c in COMPANIES}, data / validation, out) as finished:
+            minutes = (time.perf_counter() - start) / 60
+        return finished.summary() | ({} if resumed else {"minutes": minutes})
+
+    result = cached(out.with_suffix(".json"), run)
+    return result | {"test": grade((out / "model.onnx").read_bytes(), task, data / "test")}
+
+
+def trained_here(task: Task, sites: list[tuple[str, ...]]) -> dict:
+    """The same training without a gateway or scoring, on one core. A site may pool companies."""
+    torch.set_num_threads(1)
+    data = data_folder() / "hardhat"
+    collections = {"+".join(site): pooled(task, data, site) for site in sites}
+    start = first_model(task)
+    weights, velocity, began = start.weights, {}, time.process_time()
+    for number in range(1, task.training.rounds + 1):
+        updates = [
+            (len(c.photos), train_round(task, c, weights, number, n))
+            for n, c in collections.items()
+        ]
+        weights, velocity = server_step(task.training, weights, velocity, weighted_mean(updates))
+    seconds = time.process_time() - began
+    with tempfile.NamedTemporaryFile() as file:
+        pack(task, read_collection(data / "v1", task), None, file)
+        file.flush()
+        model, _ = Examiner(task, start.template, ValidationSet.open(Path(file.name))).release(
+            weights
+        )
+    validation = grade(model, task, data / "v1", data / "v2")
+    return {"seconds": seconds, "validation": validation, "test": grade(model, task, data / "test")}
+
+
+def pooled(task: Task, data: Path, companies: tuple[str, ...]) -> Collection:
+    parts = {company: read_collection(data / company, task) for company in companies}
+    photos = [
+        replace(p, file=f"{name}/{p.file}") for name, part in parts.items() for p in part.photos
+    ]
+    return replace(parts[companies[0]], folder=data, photos=tuple(photos))
+
+
+def yolo_in(seconds: float, task: Task) -> dict:
+    """YOLOv4-tiny, with as many photos as it can go through in that time."""
+    torch.set_num_threads(1)
+    task = task.changed("model", architecture="yolov4-tiny")
+    collection, weights = (
+        read_collection(data_folder() / "hardhat/c2", task),
+        first_model(task).weights,
+    )
+    for epochs in (0.02, 0.2):  # the first warms up
+        began = time.process_time()
+        train_round(task.with_training(local_epochs=epochs), collection, weights, 1, "trial")
+    an_epoch = (time.process_time() - began) / epochs * len(COMPANIES)
+    task = task.with_training(local_epochs=seconds / an_epoch / task.training.rounds)
+    return trained_here(task, [(company,) for company in COMPANIES])
+
+
+def compared(given: Namespace) -> dict[str, dict]:
+    task, apart = task_for("hardhat", "quick", given), [(company,) for company in COMPANIES]
+    single = task.with_training(strategy="fedavg")
+    default = task.training.strategy
+    runs = {
+        strategy: partial(trained_here, task.with_training(strategy=strategy), apart)
+        for strategy in dict.fromkeys((default, *STRATEGIES))
+    }
+    runs["pooled"] = partial(trained_here, single, [COMPANIES])
+    alone = {
+        f"{company} alone": partial(trained_here, single, [(company,)]) for company in COMPANIES
+    }
+    os.environ.update(KEEP_MEMORY)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        started = {
+            name: pool.submit(cached, given.work / f"{name}.json", run)
+            for name, run in runs.items()
+        }
+        later = {
+            "yolov4-tiny": partial(yolo_in, started[default].result()["seconds"], task)
+        } | alone
+        started |= {
+            name: pool.submit(cached, given.work / f"{name}.json", run)
+            for name, run in later.items()
+        }
+        return {name: future.result() for name, future in started.items()}
+
+
+def main() -> None:
+    given = options(__doc__, "speed", "standard", "thorough", "doors", "comparisons")
+    task, targets, details = task_for("hardhat", "standard", given), [], {}
+    if "speed" in given.only:
+        photos = 80 if given.quick else 320
+        measure = partial(
+            training_speed.measure, task, data_folder() / "hardhat/c2", given.work, photos
+        )
+        speed = details["speed"] = cached(given.work / "speed.json", measure)
+        for kind in ("default", "whole_frames"):
+            ratio = speed[kind] / speed["ultralytics"]["photos_per_second"]
+            targets.append(at_least(f"training speed over Ultralytics, {kind}", ratio, 2))
+    for preset, accuracy, recall, minutes in (
+        ("standard", 0.92, 0.90, 30),
+        ("thorough", 0.95, 0.95, 120),
+    ):
+        if preset in given.only:
+            run = details[preset] = simulated("hardhat", preset, "v1", given)
+            targets.append(
+                at_least(f"hardhat {preset}: accuracy", run["test"]["accuracy"], accuracy)
+            )
+            targets.append(at_least(f"hardhat {preset}: recall", run["test"]["recall"], recall))
+            if preset == "thorough":
+                targets.append(at_least("hardhat thorough: AP50", run["test"]["ap50"], 0.85))
+            if "minutes" in run:  # a resumed run has no honest time
+                targets.append(at_most(f"hardhat {preset}: minutes", run["minutes"], minutes))
+    if "doors" in given.only:
+        run = details["doors"] = simulated("doors", "standard", "validation", given)
+        targets.append(at_least("doors: macro-F1", run["test"]["macro_f1"], 0.70))
+    if "comparisons" in given.only:
+        runs = details["comparisons"] = compared(given)
+        right = {name: 100 * run["test"]["accuracy"] for name, run in runs.items()}
+        federated, best_alone = (
+            right[task.training.strategy],
+            max(right[f"{c} alone"] for c in COMPANIES),
+        )
+        targets.append(at_most("points behind pooled training", right["pooled"] - federated, 1))
+        targets.append(above("points ahead of the best company alone", federated - best_alone, 0))
+        figures = ("accuracy", "recall", "ap50")
+        rows = (
+            (name, f"{r['seconds']:.0f}", *(f"{r['test'][f]:.3f}" for f in figures))
+            for name, r in runs.items()
+        )
+        print_table(["Quick preset", "CPU seconds", *figures], rows)
+    finish(given.out, targets, details)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""What every benchmark needs: its options, the public photos, a cache, and its result file."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from fedinspect.photos.cache import cache_folder
+from fedinspect_operator.terminal import print_table
+
+
+def options(purpose: str, *parts: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=purpose)
+    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
+    parser.add_argument("--quick", action="store_true", help="a short run, for daily work")
+    parser.add_argument(
+        "--work",
+        type=Path,
+        default=cache_folder() / "benchmarks",
+        help="keeps finished steps, so that a run resumes; empty it after changing the code",
+    )
+    if parts:
+        parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    given = parser.parse_args()
+    given.work = given.work.absolute() / ("quick" if given.quick else "full")
+    given.work.mkdir(parents=True, exist_ok=True)
+    return given
+
+
+def data_folder() -> Path:
+    if "FEDINSPECT_DATA" not in os.environ:
+        raise SystemExit("set FEDINSPECT_DATA to the folder of public photos")
+    return Path(os.environ["FEDINSPECT_DATA"]).resolve()
+
+
+def cached(file: Path, measure: Callable[[], dict]) -> dict:
+    if not file.exists():
+        file.write_text(json.dumps(measure(), indent=2))
+    return json.loads(file.read_text())
+
+
+def at_least(name: str, measured: float, target: float) -> dict:
+    return {"name": name, "measured": measured, "target": target, "met": measured >= target}
+
+
+def at_most(name: str, measured: float, target: float) -> dict:
+    return {"name": name, "measured": measured, "target": target, "met": measured <= target}
+
+
+def above(name: str, measured: float, target: float) -> dict:
+    return {"name": name, "measured": measured, "target": target, "met": measured > target}
+
+
+def finish(out: Path, targets: list[dict], details: dict) -> None:
+    out.write_text(json.dumps({"targets": targets, "details": details}, indent=2) + "\n")
+    rows = ((t["name"], f"{t['measured']:.4g}", t["target"], t["met"]) for t in targets)
+    print_table(["Target", "Measured", "Wanted", "Met"], rows)
