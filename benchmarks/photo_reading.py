@@ -48,7 +48,7 @@ def main() -> None:
     scale = 10 if given.quick else 1
     # Size decides the cost of decoding and count decides the rest, so the two are varied apart.
     for name, count, size, side in (
-        ("12 megapixels", 500 // scale, (4000, 3000), 416),
+        ("12 megapixels", 500 // scale, (4000, 3000), 576),
         ("many", 100_000 // scale, (64, 48), 64),
     ):
         with tempfile.TemporaryDirectory(dir=given.work) as root:

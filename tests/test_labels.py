@@ -291,14 +291,16 @@ def test_five_tools_give_the_same_boxes(data, form):
         np.testing.assert_allclose(*rows, atol=0.51)
 
 
-@pytest.mark.parametrize("export", ["data.json", "data_polygons.json"])
-def test_real_label_studio_exports(data, tmp_path, export):
+@pytest.mark.parametrize(
+    ("export", "file"), [("data.json", "image1.png"), ("data_polygons.json", "000000000025.jpg")]
+)
+def test_real_label_studio_exports(data, tmp_path, export, file):
     source = data / "formats/label_studio" / export
     first = json.loads(source.read_text())[0]
     regions = first["annotations"][0]["result"]
     names = sorted({name for region in regions for name in region["value"][region["type"]]})
     task = Task(name="any", classes=names, hazards=[{"name": "any", "present": names[0]}])
     size = regions[0]["original_width"] // 2, regions[0]["original_height"] // 2
-    lay_out(tmp_path, {first["data"]["image"].rpartition("/")[2]: picture(size=size)})
+    lay_out(tmp_path, {file: picture(size=size)})
     [photo] = read_collection(tmp_path, task, labels=source).photos
     assert len(photo.boxes) == len(regions)

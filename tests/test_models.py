@@ -113,11 +113,11 @@ def test_the_graph_applies_the_same_rules_as_labels_get(collection, start, train
 
 
 def test_advice_to_retake(data):
-    task = heater_task(model=MODEL | {"input_size": 416})
+    task = heater_task(model=MODEL | {"input_size": 576})
     start = first_model(task)
     detector = Detector(fill(start.template, task, start.weights, [1, 1]))
     photos = [
-        load_upright(path, 416)
+        load_upright(path, 576)
         for path in sorted((data / "doors/validation/images").iterdir())[::4]
     ]
 

@@ -92,7 +92,7 @@ def test_only_new_and_changed_photos_are_decoded_again(tmp_path, monkeypatch):
     assert read_collection(tmp_path, heater_task()).photos[0].digest != first.digest
     assert not list(cache.cache_folder().rglob(f"{first.digest}*"))
     with pytest.raises(UnreadablePhoto, match="changed"):
-        cache.cached_pixels(tmp_path, first, 416)
+        cache.cached_pixels(tmp_path, first, 576)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted([*LABELS, "a.bmp", "b.jpg"])
 
 
@@ -100,7 +100,7 @@ def test_a_lost_cache_gives_the_same_pixels(tmp_path):
     [photo] = read_collection(
         lay_out(tmp_path, LABELS | {"a.jpg": picture(7)}), heater_task()
     ).photos
-    hit = cache.cached_pixels(tmp_path, photo, 416)
+    hit = cache.cached_pixels(tmp_path, photo, 576)
     for copy in cache.cache_folder().rglob(f"{photo.digest}*"):
         copy.write_bytes(b"")
-    assert cache.cached_pixels(tmp_path, photo, 416).tobytes() == hit.tobytes()
+    assert cache.cached_pixels(tmp_path, photo, 576).tobytes() == hit.tobytes()

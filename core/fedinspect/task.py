@@ -20,9 +20,9 @@ Relation = Literal["anywhere", "overlaps", "inside", "above", "near"]
 MinorUnits = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"rounds": 10, "local_epochs": 1.0, "patience": 5},
-    "standard": {"rounds": 20, "local_epochs": 2.0, "patience": 8},
-    "thorough": {"rounds": 30, "local_epochs": 4.0, "patience": 12},
+    "quick": {"rounds": 4, "local_epochs": 1.0, "patience": 4},
+    "standard": {"rounds": 8, "local_epochs": 2.0, "patience": 5},
+    "thorough": {"rounds": 10, "local_epochs": 4.0, "patience": 6},
 }
 
 # Backbones are pretrained at 224, and a mirrored digit or sign belongs to another class.
@@ -78,9 +78,9 @@ class Hazard(Section):
 
 class Model(Section):
     architecture: str | None = None
-    backbone: str = Field("mobilenetv4_conv_small.e2400_r224_in1k", pattern=r"^[\w.-]+$")
+    backbone: str = Field("mobilenetv3_large_100.ra_in1k", pattern=r"^[\w.-]+$")
     pretrained: bool = True
-    input_size: int = Field(416, ge=32, le=1280, multiple_of=32)
+    input_size: int = Field(576, ge=32, le=1280, multiple_of=32)
 
 
 class Training(Section):
@@ -91,9 +91,9 @@ class Training(Section):
     learning_rate: float = Field(1e-3, gt=0, le=1)
     batch_size: int = Field(8, ge=2, le=1024)
     mirror: bool = True
-    strategy: Literal["fedavg", "fedprox", "fedavgm"] = "fedavg"
+    strategy: Literal["fedavg", "fedprox", "fedavgm"] = "fedavgm"
     proximal_weight: float = Field(0.01, ge=0)
-    server_momentum: float = Field(0.6, ge=0, lt=1)
+    server_momentum: float = Field(0.5, ge=0, lt=1)
     seed: int = Field(0, ge=0)
 
     @model_validator(mode="before")

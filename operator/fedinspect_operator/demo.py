@@ -26,7 +26,10 @@ HAZARD_PERCENT = {"company-a": 5, "company-b": 20, "company-c": 50}
 PHOTOS = 300
 VALIDATION = {"hazardous": 70, "normal": 60, "irrelevant": 20}
 FIELD = {"hazardous": 20, "normal": 160, "irrelevant": 20}
-SETTINGS = {"model": {"input_size": 224}, "training": {"rounds": 4, "local_epochs": 0.6}}
+SETTINGS = {
+    "model": {"backbone": "mobilenetv4_conv_small.e2400_r224_in1k", "input_size": 224},
+    "training": {"rounds": 4, "local_epochs": 0.6},
+}
 
 
 def run_demo(out: Path, stay: bool) -> None:

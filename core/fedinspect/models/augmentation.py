@@ -14,7 +14,8 @@ from fedinspect.task import Task
 
 ZOOM = (0.7, 1.4)
 WHOLE_PHOTO_ZOOM = (0.9, 1.2)
-SMALLEST_WINDOW = 0.6
+SMALLEST_WINDOW, LARGEST_WINDOW = 256, 384
+SURROUNDINGS = 1.5
 AIMED_SHARE = 0.6
 VISIBLE_SHARE = 0.3
 
@@ -29,15 +30,19 @@ class Sample:
 def window_for(task: Task, photos: Sequence[Photo]) -> int:
     """The side of the training crops: the smallest that shows large boxes with their surroundings.
 
-    Where boxes are small, a crop teaches nearly as much as the whole photo at a third of the cost.
+    A crop costs a fraction of the whole frame. So the model can see small boxes enlarged, which is
+    what finds them, and still train quickly.
     """
-    sides = [
+    if task.kind == "classification":
+        return task.model.input_size
+    shares = [
         max(box.xyxy[2] - box.xyxy[0], box.xyxy[3] - box.xyxy[1]) / max(photo.width, photo.height)
         for photo in photos
         for box in photo.boxes
     ]
-    share = np.clip(2 * np.quantile(sides or [1.0], 0.95), SMALLEST_WINDOW, 1)
-    return max(32 * math.ceil(share * task.model.input_size / 32), min(task.model.input_size, 128))
+    large_box = np.quantile(shares or [1.0], 0.9) * task.model.input_size
+    window = np.clip(32 * math.ceil(SURROUNDINGS * large_box / 32), SMALLEST_WINDOW, LARGEST_WINDOW)
+    return min(int(window), task.model.input_size)
 
 
 def augment(

@@ -11,8 +11,8 @@ from fedinspect.task import Task
 WIDTH = 64
 TYPICAL_SIDE = 32.0  # pixels; what an untrained cell predicts
 BOX_WEIGHT = 2.0
-PHOTO_WEIGHT = 0.0
-SPREAD = 6
+PHOTO_WEIGHT = 0.3
+SPREAD = 7  # standard deviations of a bell across its box
 
 
 def convolution(inputs: int, kernel: int) -> nn.Sequential:

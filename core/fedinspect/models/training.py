@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedinspect.aggregation import Weights
@@ -15,11 +17,11 @@ from fedinspect.models.augmentation import Sample, augment, window_for
 from fedinspect.models.network import Network, Targets, build_network, load_weights, weights_of
 from fedinspect.photos.cache import cached_pixels
 from fedinspect.photos.pixels import UnreadablePhoto
-from fedinspect.photos.records import Collection
+from fedinspect.photos.records import Collection, Photo
 from fedinspect.task import Task
 
 # A small folder is repeated within an epoch, up to these limits, or it would give too few steps.
-FULL_EPOCH = 1000
+FULL_EPOCH_PIXELS = 1000 * 256**2
 MAX_REPEATS = 4
 
 WARMUP_STEPS = 10
@@ -44,9 +46,9 @@ def train_round(
     torch.manual_seed(seed)
     trainer = Trainer(task, base, taught_classes(task, collection))
     photos = len(collection.photos)
-    epoch = max(photos, min(FULL_EPOCH, MAX_REPEATS * photos))
-    steps = math.ceil(settings.local_epochs * epoch / settings.batch_size)
     window = window_for(task, collection.photos)
+    epoch = max(photos, min(FULL_EPOCH_PIXELS // max(window, 256) ** 2, MAX_REPEATS * photos))
+    steps = math.ceil(settings.local_epochs * epoch / settings.batch_size)
     samples = stream_samples(task, collection, window, np.random.default_rng(seed))
     for step in range(steps):
         # One cosine spans all rounds. Adam's moments start afresh in each, hence the warm-up.
@@ -68,13 +70,28 @@ def taught_classes(task: Task, collection: Collection) -> list[bool]:
     return [label in drawn for label in range(len(task.classes))]
 
 
+def repeat_factors(task: Task, photos: Sequence[Photo]) -> NDArray[np.float64]:
+    """How often each photo comes in a pass. Hazards are scarce, so scarce classes come more often."""
+    if task.kind == "classification":
+        return np.ones(len(photos))
+    shown = [{box.label for box in photo.boxes} for photo in photos]
+    counts = Counter(label for labels in shown for label in labels)
+    commonest = max(counts.values())
+    scarcity = [
+        commonest / min(map(counts.__getitem__, labels), default=commonest) for labels in shown
+    ]
+    return np.sqrt(scarcity).clip(max=MAX_REPEATS)
+
+
 def stream_samples(
     task: Task, collection: Collection, window: int, random: np.random.Generator
 ) -> Iterator[Sample]:
     """Shuffled passes without end. A photo that vanished since the round began is passed over."""
+    repeats = repeat_factors(task, collection.photos)
     while True:
         readable = False
-        for index in random.permutation(len(collection.photos)):
+        counts = (repeats + random.random(len(repeats))).astype(int)
+        for index in random.permutation(np.repeat(np.arange(len(counts)), counts)):
             photo = collection.photos[index]
             with suppress(UnreadablePhoto):
                 image = cached_pixels(collection.folder, photo, task.model.input_size)

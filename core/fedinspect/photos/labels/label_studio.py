@@ -19,9 +19,13 @@ def entries(tasks: list[dict[str, Any]]) -> Iterator[tuple[list[str], Callable[[
     for task in tasks:
         answers = [answer for answer in task["annotations"] if not answer.get("was_cancelled")]
         paths = [_path(value) for value in task["data"].values() if isinstance(value, str)]
-        if answers and (path := next(filter(is_photo, paths), None)):
+        paths = [*filter(is_photo, paths)][:1] or paths
+        if upload := task.get("file_upload"):
+            paths.append(upload)
+        if answers and paths:
             latest = max(answers, key=lambda answer: answer.get("id", 0))
-            yield [path, UPLOAD_PREFIX.sub("", path)], partial(_read, latest)
+            hints = [*paths, *(UPLOAD_PREFIX.sub("", path) for path in paths)]
+            yield hints, partial(_read, latest)
 
 
 def _path(address: str) -> str:
