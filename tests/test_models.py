@@ -95,8 +95,10 @@ def test_the_filled_template_computes_what_torch_does(collection, start, trained
     canvas = np.full((1, 128, 128, 3), 114, np.uint8)
     canvas[0, : image.height, : image.width] = image
     with torch.no_grad():
-        _, scores = network.decode(network(torch.from_numpy(canvas).permute(0, 3, 1, 2) / 255))
+        boxes, scores = network.decode(network(torch.from_numpy(canvas).permute(0, 3, 1, 2) / 255))
     assert outputs.scores[0, 0] == pytest.approx(float(scores.max()), abs=1e-4)
+    best = boxes[0, scores[0].amax(1).argmax()].numpy() * max(size) / 128
+    np.testing.assert_allclose(outputs.boxes[0, 0], best.clip(0, size * 2), atol=0.01)
     assert str(Path(__file__).parents[1]).encode() not in start.template
 
 

@@ -7,6 +7,7 @@ runs the very graph that inspectors get.
 
 import logging
 import warnings
+from collections.abc import Container
 
 import onnx
 import torch
@@ -89,22 +90,25 @@ def trace(task: Task, network: Network) -> bytes:
     """The template, with this network's weights and thresholds of zero."""
     side = task.model.input_size
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8), torch.full((1, 2), float(side))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
+    inspection = Inspection(task, network).eval()
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                Inspection(task, network).eval(),
+                inspection,
                 example,
                 input_names=INPUTS,
                 output_names=OUTPUTS,
                 opset_version=18,
-                optimize=False,  # it would fold weights into each other
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise InputError(f"this task's model cannot be exported to ONNX: {cause}") from error
     assert program is not None
+    _simplify(program, inspection.state_dict().keys())
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
     # The exporter's notes hold source paths of this machine.
@@ -112,3 +116,22 @@ def trace(task: Task, network: Network) -> bytes:
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
     return model.SerializeToString()
+
+
+def _simplify(program: torch.onnx.ONNXProgram, replaceable: Container[str]) -> None:
+    """Fold the exporter's scaffolding, which keeps onnxruntime from fusing layers.
+
+    The weights pose as unknown inputs meanwhile. Otherwise they would be folded into each other,
+    and a bias that starts at zero would be dropped.
+    """
+    graph = program.model.graph
+    weights = {v: v.const_value for name, v in graph.initializers.items() if name in replaceable}
+    for value in weights:
+        del graph.initializers[str(value.name)]
+        value.const_value = None
+        graph.inputs.append(value)
+    program.optimize()
+    del graph.inputs[len(INPUTS) :]
+    for value, numbers in weights.items():
+        value.const_value = numbers
+        graph.register_initializer(value)
