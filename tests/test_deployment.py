@@ -151,7 +151,9 @@ def test_repeats_forgeries_and_late_revisions_cost_nothing(site):
         assert hear()
 
         def send(number, revision, outcome, key=identity.key):
-            record = Record(number=number, revision=revision, release=site.release, outcome=outcome)
+            record = Record(
+                number=number, revision=revision, made=1, release=site.release, outcome=outcome
+            )
             batch = Batch(task="heater", device="tablet", records=(record,))
             client.publish(topic("heater", "feedback", "tablet"), batch.signed(key))
 
@@ -167,6 +169,16 @@ def test_repeats_forgeries_and_late_revisions_cost_nothing(site):
         answers = [Receipt.verified(hear(), admission.signing_key).answers[0] for _ in range(4)]
     assert [answer.refusal is None for answer in answers] == [True, True, True, False]
     assert site.operator.settle("heater", close=False).charged["tablet"] == 12
+
+
+def test_a_device_that_lost_its_outbox_is_still_counted(site):
+    identity = device(site, "reset")
+    for _ in range(2):
+        with closing(Outbox(site.root / "reset")) as outbox:
+            assert outbox.add("heater", site.release, "correct") == 1
+            deliver(identity, outbox)
+        (site.root / "reset/outbox.db").unlink()
+    assert site.operator.settle("heater", close=False).charged["reset"] == 24
 
 
 def test_the_broker_keeps_devices_to_their_own_topics(site):

@@ -120,6 +120,36 @@ def test_labels_of_a_deleted_photo_do_not_go_to_a_namesake(read):
     assert reasons(read(CLASSES | files)) == {"images/south/1.jpg": "it has no labels"}
 
 
+def test_one_split_of_a_data_set_takes_only_its_own_labels(tmp_path):
+    files = {f"images/train/{n}.jpg": picture(n) for n in (1, 2)} | {
+        "data.yaml": "names: [heater, flue]"
+    }
+    files |= {"labels/train/1.txt": HEATER_ROW} | {
+        f"labels/val/{n}.txt": HEATER_ROW + FLUE_ROW for n in (1, 2)
+    }
+    lay_out(tmp_path, files)
+    for labels in ("labels", "labels/train"):
+        collection = read_collection(
+            tmp_path / "images/train", heater_task(), labels=tmp_path / labels
+        )
+        assert boxes(collection) == {"1.jpg": [(0, MIDDLE)]}
+    assert boxes(read_collection(tmp_path, heater_task())) == {"images/train/1.jpg": [(0, MIDDLE)]}
+
+
+def test_exports_that_disagree_are_not_chosen_between(read):
+    files = {"a.jpg": picture(), "old/a.txt": HEATER_ROW, "new/a.txt": FLUE_ROW}
+    assert "conflict" in reasons(read(CLASSES | files))["a.jpg"]
+
+
+def test_coco_files_named_after_their_split(read):
+    files = {"train/a.jpg": picture(1), "val/a.jpg": picture(2)}
+    for split, category in (("train", 7), ("val", 0)):
+        files[f"annotations/{split}.json"] = coco(
+            [(1, "a.jpg")], [(1.0, category, [80, 40, 40, 20])]
+        )
+    assert boxes(read(files)) == {"train/a.jpg": [(0, MIDDLE)], "val/a.jpg": [(1, MIDDLE)]}
+
+
 def test_a_label_file_that_fits_two_photos_goes_to_neither(read):
     files = {"a.jpg": picture(1), "a.png": picture(2), "a.txt": FLUE_ROW}
     collection = read(CLASSES | files)
@@ -152,6 +182,7 @@ def test_classes_map_by_name(read, listing):
         (CLASSES | {"a.txt": ""}, "export is probably broken"),
         (CLASSES | {"data.yaml": "names: [flue, heater]"}, "list different classes"),
         (CLASSES | {"export.json": '{"images": ['}, r"cannot read the label file .*export\.json"),
+        ({"data.yaml": "kpt_shape: [2, 3]\nnames: [flue]"}, "pose labels"),
         ({}, "nothing names them"),
     ],
 )
@@ -231,15 +262,15 @@ def test_label_studio_uploads_rotation_and_unfinished_tasks(read):
     }
     tasks = [
         {
-            "data": {"image": "/data/upload/3/0a1b2c3d-a%20b.jpg"},
+            "data": {"image": "/data/upload/3/0a1b2c3d-a_1.jpg"},
             "annotations": [{"result": [region]}],
         },
         {"data": {"image": "/data/local-files/?d=x/c.jpg"}, "annotations": [{"result": []}]},
         {"data": {"image": "d.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]},
     ]
-    photos = {"a b.jpg": picture(1), "c.jpg": picture(2), "d.jpg": picture(3)}
+    photos = {"a (1).jpg": picture(1), "c.jpg": picture(2), "d.jpg": picture(3)}
     collection = read(photos | {"project.json": json.dumps(tasks)})
-    assert boxes(collection) == {"a b.jpg": [(1, (80, 10, 100, 50))], "c.jpg": []}
+    assert boxes(collection) == {"a (1).jpg": [(1, (80, 10, 100, 50))], "c.jpg": []}
     assert list(reasons(collection)) == ["d.jpg"]
 
 

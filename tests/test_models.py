@@ -63,6 +63,8 @@ def test_a_company_that_never_drew_flues_teaches_nothing_about_them(collection, 
     update = train_round(TASK, replace(collection, photos=photos), start.weights, 1, "a")
     heater, flue = update["class_head.bias"]
     assert heater != 0 and flue == 0
+    declared = replace(collection, photos=photos, declared=True)
+    assert train_round(TASK, declared, start.weights, 1, "a")["class_head.bias"][1] < 0
 
 
 def test_fedprox_stays_closer_to_the_shared_model(collection, start):
@@ -140,9 +142,14 @@ def test_added_classes_keep_what_was_learnt(trained):
     )
 
 
-@pytest.mark.parametrize("backbone", ["efficientnet_b0", "convnext_atto", "mobilenetv4_conv_small"])
+@pytest.mark.parametrize(
+    "backbone",
+    ["efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"],
+)
 def test_other_backbones_train(collection, backbone):
-    task = TASK.changed("model", backbone=backbone, pretrained=True).with_training(local_epochs=0.1)
+    task = TASK.changed("model", backbone=backbone, pretrained=True, input_size=288).with_training(
+        local_epochs=0.1
+    )
     update = train_round(task, collection, weights_of(build_network(task)), 1, "a")
     assert np.abs(update["class_head.weight"]).max() > 0
 

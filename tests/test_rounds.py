@@ -86,6 +86,15 @@ def test_nobody_waits_for_a_company_that_left():
     assert run(Left("c")) == [Aggregate(1), Score(1)]
 
 
+def test_what_was_learnt_is_released_when_too_few_companies_remain():
+    run = Run()
+    run.play_round(0.5)
+    assert run(Left("a")) == run(Left("b")) == []
+    run.now = HOUR
+    assert run(TimePassed()) == [Export(1)]
+    assert not run.state.awaits("c")
+
+
 def test_training_stops_early_and_only_the_released_rounds_pay():
     run = Run(rounds=10, patience=3)
     for quality in (0.5, 0.8, 0.795, 0.7):
@@ -135,7 +144,7 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
             events.append(Scored(number, tuple(random.random() for _ in range(coalitions))))
         started += run(random.choice(events))
     assert len(started) == len(set(started))
-    assert all(len(each.updates) >= 2 for each in run.state.rounds)
+    assert all(len(each.updates) >= 2 for each in run.state.rounds if each.closed)
     earned = contributions_of(run.state)
     total = sum(company.value for company in earned.companies.values())
     assert total == pytest.approx(run.state.rounds[run.state.chosen - 1].utilities[-1] - 0.1)

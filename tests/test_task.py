@@ -22,6 +22,13 @@ def test_a_file_saved_by_notepad(load):
     assert load("\ufeff" + CLEAN.replace("\n", "\r\n")) == load(CLEAN)
 
 
+def test_a_site_adds_its_own_names(load):
+    vocabulary = load(CLEAN).with_aliases(["Kopf=Head", "dog="]).vocabulary()
+    assert vocabulary == {"head": 0, "kopf": 0, "dog": None}
+    with pytest.raises(InputError, match="one of head"):
+        load(CLEAN).with_aliases(["Kopf=hat"])
+
+
 def test_a_setting_overrides_its_preset(load):
     training = load(CLEAN + '[training]\npreset = "thorough"\nrounds = 3').training
     assert (training.rounds, training.local_epochs) == (3, PRESETS["thorough"]["local_epochs"])

@@ -11,6 +11,7 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that only its owner can read, and that takes the name `path` once it is complete."""
+    path.parent.stat()  # so that a missing folder is named, and not the draft
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
         with os.fdopen(handle, "wb") as file:

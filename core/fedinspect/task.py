@@ -1,8 +1,10 @@
 """The task file: what to detect, what counts as a hazard, how to train, and what it pays."""
 
+import json
 import re
 import tomllib
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -203,6 +205,25 @@ class Task(Section):
         """This task with other settings in one section. A None keeps the setting."""
         fields = self.model_dump()
         fields[section] |= {key: value for key, value in changes.items() if value is not None}
+        return self._validated(fields)
+
+    def with_aliases(self, pairs: Sequence[str]) -> Self:
+        """This task with one site's own label names: `NAME=CLASS`, or `NAME=` to drop one."""
+        fields, known = self.model_dump(), self.vocabulary()
+        for pair in pairs:
+            name, equals, target = pair.rpartition("=")
+            if not equals or (target and known.get(label_key(target)) is None):
+                raise InputError(
+                    f"--alias {pair!r} is not NAME= and one of {', '.join(self.classes)}"
+                )
+            if (label := known.get(label_key(target))) is None:
+                fields["ignore"] += (name,)
+            else:
+                aliases, meaning = fields["aliases"], self.classes[label]
+                aliases[meaning] = (*aliases.get(meaning, ()), name)
+        return self._validated(fields)
+
+    def _validated(self, fields: dict[str, Any]) -> Self:
         try:
             return self.model_validate(fields)
         except ValidationError as error:
@@ -210,10 +231,15 @@ class Task(Section):
 
 
 def load_task(path: Path) -> Task:
+    """From a task file, or from the contract that `agent tasks TASK` prints, saved as `.json`."""
     try:
         if path.stat().st_size > MAX_TASK_BYTES:
             raise InputError(f"{path} is larger than 1 MiB, the limit for a task file")
+        if path.suffix == ".json":
+            return Task.model_validate(json.loads(path.read_bytes())["task"])
         return Task.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(f"{path} is not a contract from `fedinspect agent tasks TASK`") from None
     except OSError as error:
         raise InputError(f"cannot read the task file {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -18,10 +18,15 @@ class Source(BaseModel, frozen=True):
     photos: Path
     labels: Path | None = None
     labelled: tuple[str, ...] | None = None  # the classes that this company draws, if not all
+    aliases: tuple[str, ...] = ()
 
     def read(self, task: Task, progress: Callable[[float], None] = lambda done: None) -> Collection:
         collection = read_collection(
-            self.photos, task, labels=self.labels, labelled=self.labelled, progress=progress
+            self.photos,
+            task.with_aliases(self.aliases),
+            labels=self.labels,
+            labelled=self.labelled,
+            progress=progress,
         )
         if not any(photo.boxes for photo in collection.photos):
             raise InputError(

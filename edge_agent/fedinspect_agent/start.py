@@ -17,13 +17,12 @@ def connect(home: Path, invitation: Invitation | None = None, source: Source | N
         if invitation is None or invitation.task is None:
             raise InputError("no invitation names a task for these photos: use `agent accept TASK`")
         find_photos(source.photos)  # a mistyped folder should not use up the invitation
-    if invitation:
-        enrol(home, invitation, "company", write_whole)
+    newcomer = invitation is not None and enrol(home, invitation, "company", write_whole)
     link = Link(Identity.load(home))
     if source and invitation and invitation.task:
         # A service repeats its start command, and must come up even while the gateway is away.
         accepted = {each.contract.task.name: each.source for each in commitments_in(home)}
-        if accepted.get(invitation.task) != source:
+        if newcomer or accepted.get(invitation.task) != source:
             offer = link.offer(invitation.task)
             if offer.digest != invitation.contract:
                 raise ProtocolError("the task's contract is not the one in the invitation")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from fedinspect.aggregation import Weights
+from fedinspect.errors import InputError
+from fedinspect.photos.records import Collection
 from fedinspect_agent.commitments import Commitment
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ class PhotoTrainer:
     company: str
     threads: int | None = None
     turn: threading.Lock = field(default_factory=threading.Lock)
+    latest: dict[str, Collection] = field(default_factory=dict)
 
     def __call__(
         self,
@@ -47,8 +50,18 @@ class PhotoTrainer:
         with self.turn:
             if self.threads:
                 torch.set_num_threads(self.threads)
-            # Read anew each round, to pick up photos that were added or changed.
-            collection = commitment.source.read(task, lambda _: progress(0))
+            collection = self._photos(commitment, progress)
             counts = len(collection.photos), len(collection.skipped)
             log.info("task %s, round %d: %d photos, %d skipped", task.name, round_number, *counts)
             return train_round(task, collection, base, round_number, self.company, progress)
+
+    def _photos(self, commitment: Commitment, progress: Callable[[float], None]) -> Collection:
+        """Read anew each round. A half-copied label file should not take the company offline."""
+        task = commitment.contract.task
+        try:
+            self.latest[task.name] = commitment.source.read(task, lambda _: progress(0))
+        except InputError as error:
+            if task.name not in self.latest:
+                raise
+            log.warning("task %s: keeping the last round's labels, because %s", task.name, error)
+        return self.latest[task.name]

@@ -37,6 +37,7 @@ feedback = sql.Table(
     # Records are numbered under a key, which stays when a device is invited again.
     Column("key", Text, primary_key=True),
     Column("number", Integer, primary_key=True),
+    Column("made", BigInteger, primary_key=True),
     Column("revision", Integer, primary_key=True),
     Column("device", ForeignKey("members.id"), nullable=False),
     Column("release", Text, nullable=False),

@@ -43,7 +43,7 @@ def receive(parts: Parts, envelope: bytes) -> tuple[str, bytes]:
 def _enter(connection: sql.Connection, task: Task, device: Member, record: Record) -> bool | None:
     """Whether the record is new, or None if it contradicts one. Its latest revision is priced."""
     key = hashlib.sha256(device.public_key.encode()).hexdigest()[:32]
-    identity = {"task": task.name, "key": key, "number": record.number}
+    identity = {"task": task.name, "key": key, "number": record.number, "made": record.made}
     query = sql.select(feedback.c.revision, feedback.c.outcome, members.c.company).select_from(
         feedback.join(members)
     )

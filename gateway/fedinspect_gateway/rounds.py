@@ -7,8 +7,9 @@ The rules:
 2. An open round takes one update from each member. It closes once it holds a quorum of updates,
    and either every member has answered or its deadline has passed. A refused update is an answer.
 3. A closed round is aggregated, and scored beside the next one.
-4. Training ends at the last round, or after `patience` rounds without a better model. The latest
-   round that is about as good as the best is released, and only the rounds up to it pay.
+4. Training ends at the last round, after `patience` rounds without a better model, or when a
+   deadline passes with fewer members than a quorum. The latest round that is about as good as the
+   best is released, and only the rounds up to it pay.
 
 Which jobs are owed follows from the state alone. So a gateway that restarts asks `owed`, and
 an event that arrives twice or late changes nothing.
@@ -80,7 +81,7 @@ class State:
 
     @property
     def open_round(self) -> Round | None:
-        is_open = self.rounds and not self.rounds[-1].closed and not self.cancelled
+        is_open = self.rounds and not self.rounds[-1].closed and not self.training_is_over
         return self.rounds[-1] if is_open else None
 
     @property
@@ -248,13 +249,19 @@ def _move_on(task: Task, state: State, now: float) -> State:
         all_answered = last.updates.keys() | last.refusals.keys() >= state.members.keys()
         if len(last.updates) >= quorum and (all_answered or now >= last.deadline):
             return replace(state, rounds=(*earlier, replace(last, closed=True)))
+        if earlier and len(state.members) < quorum and now >= last.deadline:
+            return _ending(state)
     if last.result is None:
         return state
-    qualities = {each.number: each.quality or 0.0 for each in state.rounds}
-    best = max(qualities, key=qualities.__getitem__)
-    if last.number < min(task.training.rounds, best + task.training.patience):
+    best = max(state.rounds, key=lambda each: each.quality or 0.0)
+    if last.number < min(task.training.rounds, best.number + task.training.patience):
         return opening(last.result)
-    good_enough = qualities[best] - QUALITY_NOISE
+    return _ending(state)
+
+
+def _ending(state: State) -> State:
+    qualities = {each.number: each.quality for each in state.rounds if each.quality is not None}
+    good_enough = max(qualities.values()) - QUALITY_NOISE
     return replace(
         state, chosen=max(n for n, quality in qualities.items() if quality >= good_enough)
     )

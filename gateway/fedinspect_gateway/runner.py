@@ -37,11 +37,12 @@ class Runner:
         self._changed = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._running: set[asyncio.Task[None]] = set()
-        self._act(rounds.owed(state))
+        self._start(rounds.owed(state))
         self.handle(rounds.TimePassed())
 
     def handle(self, event: Event) -> None:
-        state, jobs = rounds.advance(self.task, self.state, event, time.time())
+        now = time.time()
+        state, jobs = rounds.advance(self.task, self.state, event, now)
         if state != self.state:
             with self.home.database.begin() as connection:
                 row = tasks.update().where(tasks.c.name == self.task.name)
@@ -50,7 +51,8 @@ class Runner:
             self.notify()
         if state.cancelled:
             self.close()
-        self._act(jobs)
+        self._start(jobs)
+        self._set_alarm(now)
 
     def status(self) -> Status:
         state = self.state
@@ -85,14 +87,16 @@ class Runner:
             running.cancel()
         self.troubles.clear()
 
-    def _act(self, jobs: list[Job]) -> None:
+    def _start(self, jobs: list[Job]) -> None:
         for job in jobs:
             running = asyncio.create_task(self._see_through(job))
             self._running.add(running)
             running.add_done_callback(self._running.discard)
+
+    def _set_alarm(self, now: float) -> None:
         if self._alarm:
             self._alarm.cancel()
-        if (wait := (rounds.next_deadline(self.state) or 0) - time.time()) > 0:
+        if (wait := (rounds.next_deadline(self.state) or 0) - now) > 0:
             self._alarm = asyncio.get_running_loop().call_later(
                 wait, self.handle, rounds.TimePassed()
             )

@@ -70,6 +70,10 @@ def run(settings: Settings, ready: Callable[[str], None]) -> None:
 @asynccontextmanager
 async def serve(settings: Settings) -> AsyncIterator[str]:
     async with AsyncExitStack() as stack:
+        if settings.host in ("0.0.0.0", "::"):
+            raise InputError(
+                "--host is the name or address that members dial, such as this machine's"
+            )
         home = stack.enter_context(open_home(settings.home))
         listener = stack.enter_context(_listening(settings.interface, settings.port, "--port"))
         # gRPC would only say that it failed to bind, and not why.

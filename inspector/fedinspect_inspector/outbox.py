@@ -1,6 +1,7 @@
 """Feedback records on a device. Each waits here until a signed receipt answers it."""
 
 import sqlite3
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fedinspect_proto.feedback import MAX_RECORDS, Answer, Record
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS records (
-    number INTEGER, revision INTEGER, task TEXT, release TEXT, outcome TEXT,
+    number INTEGER, revision INTEGER, made INTEGER, task TEXT, release TEXT, outcome TEXT,
     answered INTEGER DEFAULT 0, refusal TEXT,
     PRIMARY KEY (number, revision)
 );
@@ -27,18 +28,18 @@ class Outbox:
         """The new record's number."""
         with self.database:
             [(number,)] = self.database.execute(
-                "INSERT INTO records (number, revision, task, release, outcome) "
-                "SELECT coalesce(max(number), 0) + 1, 1, ?, ?, ? FROM records RETURNING number",
-                (task, release, outcome),
+                "INSERT INTO records (number, revision, made, task, release, outcome) "
+                "SELECT coalesce(max(number), 0) + 1, 1, ?, ?, ?, ? FROM records RETURNING number",
+                (time.time_ns() // 10**6, task, release, outcome),
             )
         return int(number)
 
     def correct(self, number: int, outcome: Outcome) -> None:
         with self.database:
             added = self.database.execute(
-                "INSERT INTO records (number, revision, task, release, outcome) "
-                "SELECT number, revision + 1, task, release, ? FROM records WHERE number = ? "
-                "ORDER BY revision DESC LIMIT 1",
+                "INSERT INTO records (number, revision, made, task, release, outcome) "
+                "SELECT number, revision + 1, made, task, release, ? FROM records "
+                "WHERE number = ? ORDER BY revision DESC LIMIT 1",
                 (outcome, number),
             )
         if not added.rowcount:
@@ -52,13 +53,13 @@ class Outbox:
     def next_batch(self) -> tuple[str, list[Record]] | None:
         """A task and its oldest waiting records."""
         rows = self.database.execute(
-            "SELECT task, number, revision, release, outcome FROM records WHERE NOT answered "
+            "SELECT task, number, revision, made, release, outcome FROM records WHERE NOT answered "
             "ORDER BY task, number, revision LIMIT ?",
             (MAX_RECORDS,),
         ).fetchall()
         records = [
-            Record(number=number, revision=revision, release=release, outcome=outcome)
-            for task, number, revision, release, outcome in rows
+            Record(number=number, revision=revision, made=made, release=release, outcome=outcome)
+            for task, number, revision, made, release, outcome in rows
             if task == rows[0][0]
         ]
         return (rows[0][0], records) if rows else None

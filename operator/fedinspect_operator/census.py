@@ -10,6 +10,7 @@ from fedinspect.hazards import VERDICTS, labelled_verdicts
 from fedinspect.photos.cache import cache_folder, cached_pixels
 from fedinspect.photos.drawing import Mark, annotated, contact_sheet
 from fedinspect.photos.records import Collection, Photo
+from fedinspect.storage import replacing
 from fedinspect.task import Task
 from fedinspect_operator.terminal import plain, print_table
 
@@ -32,8 +33,8 @@ class Census:
 
     def warnings(self) -> list[str]:
         notes = [
-            f"No photo has a box of {name!r}, so this folder teaches nothing about it. If this "
-            "company never labels it, name the classes that it does with --labelled."
+            f"No photo has a box of {name!r}, so this folder cannot teach what it looks like. If "
+            "this company never labels it, name the classes that it does with --labelled."
             for name, counts in self.classes.items()
             if not counts["boxes"]
         ]
@@ -114,9 +115,10 @@ class Census:
         path = (
             path or cache_folder() / f"{self.task.name}-{self.collection.folder.resolve().name}.jpg"
         )
-        contact_sheet(pictures).save(
-            path, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90
-        )
+        with replacing(path, durable=False) as file:  # private, like the photos on it
+            contact_sheet(pictures).save(
+                file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90
+            )
         return path
 
 

@@ -42,6 +42,8 @@ def print_status(status: Status) -> None:
         output.print(
             f"Round 1 opens once the expected companies have joined, and at least {status.quorum}."
         )
+    if status.phase == "training":
+        output.print(f"A round needs updates from at least {status.quorum}.")
     if status.quality:
         output.print(f"Held-out AP50: {status.quality[-1]:.3f}")
     if status.trouble:
@@ -60,7 +62,8 @@ def print_status(status: Status) -> None:
 
 def print_release(release: Release) -> None:
     report = release.report
-    line = f"On the validation photos: {report.accuracy:.1%} right, macro-F1 {report.macro_f1:.3f}"
+    line = "On the validation photos, which also chose its thresholds: "
+    line += f"{report.accuracy:.1%} right, macro-F1 {report.macro_f1:.3f}"
     if report.hazard_recall is not None:
         line += f", {report.hazard_recall:.1%} of hazards found"
         line += f", {report.false_alarm_rate:.1%} false alarms"

@@ -102,6 +102,10 @@ def _claim(
     for collection in filter(None, (*photos.values(), *validation)):
         if out.resolve().is_relative_to(collection.folder.resolve()):
             raise InputError(f"--out must be outside the photo folder {collection.folder}")
+    scored = {photo.digest for each in validation if each for photo in each.photos}
+    for name, site in photos.items():
+        if shared := sum(photo.digest in scored for photo in site.photos):
+            aside.print(f"warning: {name} has {shared} validation photos, which inflates its share")
     out.mkdir(parents=True, exist_ok=True)
     earlier = out / "inputs.sha256"
     if earlier.exists() and earlier.read_bytes() != _fingerprint(task, photos, validation):

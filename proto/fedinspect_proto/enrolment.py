@@ -85,15 +85,15 @@ class Identity:
 
 def enrol(
     home: Path, invitation: Invitation, role: Role, save: Callable[[Path, bytes], None]
-) -> None:
-    """Safe to repeat with the same invitation, say after a cut, or in a service's start command."""
+) -> bool:
+    """Whether the invitation was new. A service may repeat it in its start command."""
     if invitation.role != role:
         raise ProtocolError(f"this invitation is for a {invitation.role}, not a {role}")
     used = hashlib.sha256(invitation.token.encode()).hexdigest()
     if (home / "membership.json").exists():
         membership = Identity.load(home).membership
         if membership.invitation == used:
-            return
+            return False
         if membership.authority != invitation.authority:
             raise ProtocolError(f"{home} belongs to another gateway: choose another --home")
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -110,3 +110,4 @@ def enrol(
         admission=Admission.model_validate_json(answer.content),
     )
     save(home / "membership.json", membership.model_dump_json(indent=2).encode())
+    return True

@@ -22,6 +22,8 @@ class Record(BaseModel, frozen=True):
 
     number: Counter
     revision: Counter
+    # Milliseconds by the device's clock. Tells records apart if a lost outbox restarts the count.
+    made: int = Field(ge=0, lt=2**53)
     release: str = Field(pattern=r"^[0-9a-f]{64}$")  # SHA-256 of the ONNX file
     outcome: Literal["correct", "false_alarm", "missed_hazard"]
 

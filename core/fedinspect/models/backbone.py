@@ -9,25 +9,35 @@ from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 from torch import Tensor, nn
 
 from fedinspect.errors import InputError
+from fedinspect.task import Model
 
 # Early layers see the most pixels, so they cost the most to train, and they transfer as they are.
 FROZEN_STRIDE = 4
 
 
-def create(name: str, pretrained: bool, **options: Any) -> Any:
+def has_fixed_size(name: str) -> bool:
+    """Transformers are built for one input size, so they cannot train on smaller crops."""
+    settings = timm.get_pretrained_cfg(name)
+    return settings is not None and settings.fixed_input_size
+
+
+def create(settings: Model, pretrained: bool, **options: Any) -> Any:
+    name = settings.backbone
     # timm warns that the ImageNet classifier's weights go unused, which is the point.
     logging.getLogger("timm").setLevel(logging.ERROR)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if not timm.is_model(name):
         raise InputError(f"model.backbone: timm has no model called {name!r}")
     try:
+        if has_fixed_size(name):
+            options["img_size"] = settings.input_size
         return timm.create_model(name, pretrained=pretrained, **options)
     except (EntryNotFoundError, HfHubHTTPError) as error:
         raise InputError(
             f"cannot download the backbone {name} from the model hub, huggingface.co: connect "
             "this machine once, or copy a Hugging Face cache that holds it and set HF_HOME"
         ) from error
-    except (RuntimeError, TypeError) as error:
+    except (RuntimeError, TypeError, ValueError, AssertionError) as error:
         raise InputError(
             f"model.backbone: timm cannot build {name!r} for this task: {error}"
         ) from error
@@ -52,13 +62,16 @@ class Normalise(nn.Module):
 class Features(nn.Module):
     """The backbone's last three feature maps, finest first."""
 
-    def __init__(self, name: str, pretrained: bool, fine_tuning: bool) -> None:
+    def __init__(self, settings: Model, pretrained: bool) -> None:
         super().__init__()
-        self.body = create(name, pretrained, features_only=True, out_indices=(-3, -2, -1))
+        fine_tuning = settings.pretrained
+        self.body = create(settings, pretrained, features_only=True, out_indices=(-3, -2, -1))
         self.normalise = Normalise(self.body)
         self.channels: list[int] = self.body.feature_info.channels()
         self.strides: list[int] = self.body.feature_info.reduction()
-        self.frozen: list[nn.Module] = self._early_layers() if fine_tuning else []
+        self.frozen: list[nn.Module] = (
+            self._early_layers(settings.input_size) if fine_tuning else []
+        )
         for layer in self.frozen:
             layer.requires_grad_(False)
         for layer in self.body.modules():
@@ -66,9 +79,9 @@ class Features(nn.Module):
                 layer.__class__ = FixedDepthwise
                 layer.requires_grad_(False)
 
-    def _early_layers(self) -> list[nn.Module]:
+    def _early_layers(self, side: int) -> list[nn.Module]:
         """The layers that run before the picture shrinks past FROZEN_STRIDE."""
-        side, widths = 224, {}
+        widths = {}
 
         def note(layer: nn.Module, _: object, output: Tensor) -> None:
             widths[layer] = output.shape[2]

@@ -26,7 +26,7 @@ def convolution(inputs: int, kernel: int) -> nn.Sequential:
 class Centers(Network):
     def __init__(self, task: Task, pretrained: bool) -> None:
         super().__init__(task, pretrained)
-        self.backbone = Features(task.model.backbone, pretrained, task.model.pretrained)
+        self.backbone = Features(task.model, pretrained)
         self.stride = self.backbone.strides[0]
         self.laterals = nn.ModuleList(convolution(inputs, 1) for inputs in self.backbone.channels)
         self.merges = nn.ModuleList(convolution(WIDTH, 3) for _ in range(2))

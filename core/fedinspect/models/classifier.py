@@ -13,7 +13,7 @@ class Classifier(Network):
     def __init__(self, task: Task, pretrained: bool) -> None:
         super().__init__(task, pretrained)
         self.side = task.model.input_size
-        self.backbone = create(task.model.backbone, pretrained, num_classes=len(task.classes))
+        self.backbone = create(task.model, pretrained, num_classes=len(task.classes))
         self.normalise = Normalise(self.backbone)
         # A new class starts out neutral, not with whatever a random row happens to like.
         for parameter in self.backbone.get_classifier().parameters():

@@ -14,6 +14,7 @@ from torch import Tensor
 from fedinspect.aggregation import Weights
 from fedinspect.errors import InputError
 from fedinspect.models.augmentation import Sample, augment, window_for
+from fedinspect.models.backbone import has_fixed_size
 from fedinspect.models.network import Network, Targets, build_network, load_weights, weights_of
 from fedinspect.photos.cache import cached_pixels
 from fedinspect.photos.pixels import UnreadablePhoto
@@ -46,7 +47,8 @@ def train_round(
     torch.manual_seed(seed)
     trainer = Trainer(task, base, taught_classes(task, collection))
     photos = len(collection.photos)
-    window = window_for(task, collection.photos)
+    fixed = has_fixed_size(task.model.backbone)
+    window = task.model.input_size if fixed else window_for(task, collection.photos)
     epoch = max(photos, min(FULL_EPOCH_PIXELS // max(window, 256) ** 2, MAX_REPEATS * photos))
     steps = math.ceil(settings.local_epochs * epoch / settings.batch_size)
     samples = stream_samples(task, collection, window, np.random.default_rng(seed))
@@ -61,8 +63,8 @@ def train_round(
 
 
 def taught_classes(task: Task, collection: Collection) -> list[bool]:
-    """A company that never drew a class may just not label it, so it does not teach its absence."""
-    if task.kind == "classification":
+    """A company that never drew a class may not label it, unless it has declared that it does."""
+    if task.kind == "classification" or collection.declared:
         return list(collection.labelled)
     drawn = {box.label for photo in collection.photos for box in photo.boxes}
     if not drawn:
@@ -71,12 +73,12 @@ def taught_classes(task: Task, collection: Collection) -> list[bool]:
 
 
 def repeat_factors(task: Task, photos: Sequence[Photo]) -> NDArray[np.float64]:
-    """How often each photo comes in a pass. Hazards are scarce, so scarce classes come more often."""
+    """How often each photo comes in a pass. Those of scarce classes, such as hazards, repeat."""
     if task.kind == "classification":
         return np.ones(len(photos))
     shown = [{box.label for box in photo.boxes} for photo in photos]
     counts = Counter(label for labels in shown for label in labels)
-    commonest = max(counts.values())
+    commonest = max(counts.values(), default=1)
     scarcity = [
         commonest / min(map(counts.__getitem__, labels), default=commonest) for labels in shown
     ]

@@ -114,6 +114,7 @@ def _opened(copy: bytes) -> Image.Image:
 
 def _store(path: Path, content: bytes) -> None:
     try:
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(path, content, durable=False)
     except OSError as error:

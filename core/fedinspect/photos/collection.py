@@ -1,6 +1,6 @@
 """Reading a folder of labelled photos. `photos check`, the agent and validation all come here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fedinspect.errors import InputError
@@ -9,7 +9,7 @@ from fedinspect.photos.files import is_photo, list_files
 from fedinspect.photos.fitting import Vocabulary, agree, fit
 from fedinspect.photos.labels.annotation import Annotation, Drawing, Shape
 from fedinspect.photos.labels.formats import read_annotations
-from fedinspect.photos.pairing import names_of, pair
+from fedinspect.photos.pairing import is_generic, names_of, pair
 from fedinspect.photos.pixels import UnreadablePhoto
 from fedinspect.photos.records import Collection, Duplicate, Photo, Skipped
 from fedinspect.task import Task
@@ -55,23 +55,30 @@ def read_collection(
             versions.setdefault(read[0].digest, []).extend(read)
     skipped.sort(key=lambda each: each.file)
     kept, duplicates = _once_each(versions)
-    return Collection(folder, kept, tuple(skipped), duplicates, vocabulary.labelled)
+    return Collection(
+        folder, kept, tuple(skipped), duplicates, vocabulary.labelled, labelled is not None
+    )
 
 
 def _from_label_files(
     folder: Path, files: list[str], photos: list[str], labels: Path | None
 ) -> dict[str, list[Annotation]]:
-    root, homes = folder, []
+    root = folder
     if labels and labels.is_file():
-        root, files, homes = labels.parent, [labels.name], [folder]
+        root, files = labels.parent, [labels.name]
     elif labels:
-        root, files, homes = labels, list_files(labels), [folder, labels.absolute().parent]
+        # For `images/train`, the labels of `labels/val` are about other photos.
+        own = labels / folder.resolve().name
+        root = own if own.is_dir() and own.resolve() != folder.resolve() else labels
+        files = list_files(root)
+    homes = [*_data_set_folders(root), *_data_set_folders(folder)]
     names = {name for photo in photos for name in names_of(photo)}
     annotations = pair(photos, read_annotations(root, files, names, homes))
     if not annotations:
         raise InputError(
             f"{labels or folder} holds no YOLO, VOC, COCO, LabelMe, CVAT or Label Studio labels "
-            f"for the photos in {folder}. If they are elsewhere, give that place with --labels"
+            f"for the photos in {folder}. Put them under it, or, where a command has it, "
+            "use --labels"
         )
     if not any(a.drawing.shapes or a.problem for each in annotations.values() for a in each):
         raise InputError(
@@ -80,13 +87,21 @@ def _from_label_files(
     return annotations
 
 
+def _data_set_folders(folder: Path) -> Iterator[Path]:
+    """The folder, and those above it that it is plainly a part of, as `train/labels` is."""
+    for place in (folder.resolve(), *folder.resolve().parents):
+        yield place
+        if not is_generic(place.name):
+            break
+
+
 def _from_class_folders(
     folder: Path, photos: list[str], vocabulary: Vocabulary
 ) -> dict[str, list[Annotation]]:
     annotations = {}
     for file in photos:
         if folders := file.split("/")[:-1]:
-            name = next(filter(vocabulary.knows, folders), folders[-1])
+            name = next(filter(vocabulary.knows, reversed(folders)), folders[-1])
             drawing = Drawing((Shape(name, WHOLE_PHOTO),), relative=True)
             annotations[file] = [Annotation(folder / file, (), drawing)]
     if not annotations:
@@ -105,7 +120,11 @@ def _versions(
     drawn = [fit(annotation, facts, vocabulary) for annotation in annotations]
     if vocabulary.task.kind == "classification" and not drawn[0]:
         raise UnreadablePhoto("its class is ignored")
-    return [Photo(file, facts.digest, facts.width, facts.height, boxes) for boxes in drawn]
+    first, *others = (Photo(file, facts.digest, facts.width, facts.height, b) for b in drawn)
+    for annotation, other in zip(annotations[1:], others, strict=True):
+        if annotation.source.parent != annotations[0].source.parent and not agree(first, other):
+            raise UnreadablePhoto(f"{annotations[0].source} and {annotation.source} conflict")
+    return [first, *others]
 
 
 def _once_each(versions: dict[str, list[Photo]]) -> tuple[tuple[Photo, ...], tuple[Duplicate, ...]]:

@@ -33,8 +33,9 @@ class Vocabulary:
     def label_of(self, name: str, source: object) -> int | None:
         if not self.knows(name):
             raise InputError(
-                f"{source} has the class {name!r}, which the task does not know. In the task file, "
-                f"add it under [aliases] to one of {', '.join(self.task.classes)}, or to ignore"
+                f"{source} has the class {name!r}, which the task does not know. Map it to one of "
+                f"{', '.join(self.task.classes)} under [aliases] in the task file, or list it in "
+                f"ignore. A company can pass --alias '{name}=CLASS', or '{name}=' to drop it"
             )
         label = self.meanings[label_key(name)]
         return label if label is not None and self.labelled[label] else None

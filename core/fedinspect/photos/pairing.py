@@ -4,6 +4,7 @@ Names must agree. Where several photos share a name, the folders decide: a file'
 folders, less those that only say what kind of file it is. Nothing ambiguous is paired.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from fedinspect.photos.files import is_photo
-from fedinspect.photos.labels.annotation import Annotation
+from fedinspect.photos.labels.annotation import SPLIT, Annotation
 
 KIND_FOLDERS = {
     *("", ".", "..", "default", "images", "image", "img", "imgs", "photos", "jpegimages"),
@@ -20,10 +21,16 @@ KIND_FOLDERS = {
 
 Place = tuple[str, ...]
 Key = tuple[str, str, Place]
+ANYWHERE = ("begins", ())
 
 
 def name_key(path: str) -> str:
     return _folded(_split(path)[1])
+
+
+def is_generic(folder: str) -> bool:
+    """Whether this folder only sorts the files of a data set that begins above it."""
+    return _folded(folder) in KIND_FOLDERS or bool(SPLIT.fullmatch(_folded(folder)))
 
 
 def names_of(photo: str) -> tuple[str, str]:
@@ -57,14 +64,18 @@ def pair(photos: Sequence[str], annotations: Iterable[Annotation]) -> dict[str, 
 
     strays = [each for each in annotations if not assign(each, exact_keys(each.hints[0]))]
     index.clear()
+    # Where labels sit with their photos, a namesake from elsewhere is about another photo.
+    labelled_places = {_place(photo) for photo in paired}
     for photo in photos if strays else ():
         if photo not in paired:
-            for key in _keys(names_of(photo), _place(photo)):
-                index[key].append(photo)
+            names, place = dict.fromkeys((*names_of(photo), _as_uploaded(photo))), _place(photo)
+            for key in dict.fromkeys(_keys(list(names), place)):
+                if key[1:] != ANYWHERE or place not in labelled_places:
+                    index[key].append(photo)
 
     def loose_keys(annotation: Annotation) -> Iterator[Key]:
         for hint in annotation.hints:
-            # Where the folder is here but the photo is not, a namesake elsewhere is another photo.
+            # Likewise where the label's own folder is here, and only its photo is not.
             is_here = _place(hint) and _place(hint) in places
             yield from exact_keys(hint) if is_here else _keys(_names(hint), _place(hint))
 
@@ -84,6 +95,11 @@ def _keys(names: Sequence[str], place: Place) -> Iterator[Key]:
 def _names(hint: str) -> tuple[str, ...]:
     """A recorded photo may since have been converted, say from HEIC to JPEG."""
     return names_of(hint) if is_photo(hint) else (name_key(hint),)
+
+
+def _as_uploaded(photo: str) -> str:
+    """The name that a web tool such as Label Studio stores an upload under."""
+    return re.sub(r"[^-\w.]", "", name_key(photo).replace(" ", "_"))
 
 
 def _same_case(photo: str, annotation: Annotation) -> bool:

@@ -43,3 +43,4 @@ class Collection:
     skipped: tuple[Skipped, ...]
     duplicates: tuple[Duplicate, ...]
     labelled: tuple[bool, ...]  # for each class of the task: does this company label it?
+    declared: bool  # whether it said so itself

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fedinspect_operator.commands.options import Json, Labelled, Labels, TaskName, group
+from fedinspect.errors import InputError
+from fedinspect_operator.commands.options import Aliases, Json, Labelled, Labels, TaskName, group
 
 if TYPE_CHECKING:
     from fedinspect_agent.commitments import Source
@@ -30,6 +31,7 @@ def run(
     ] = None,
     labels: Labels = None,
     labelled: Labelled = None,
+    aliases: Aliases = None,
     threads: Annotated[int | None, Option(min=1, help="By default, all cores.")] = None,
     home: Home = AGENT_HOME,
 ) -> None:
@@ -38,11 +40,17 @@ def run(
     from fedinspect_agent.work import work
     from fedinspect_operator.terminal import log_to_terminal
 
+    if not photos and (labels or labelled or aliases):
+        raise InputError(
+            "--labels, --labelled and --alias go with --photos, or with `agent accept`"
+        )
     # Nothing needs saving, and torch aborts if Python shuts down under a training thread.
     for reason in (signal.SIGINT, signal.SIGTERM):
         signal.signal(reason, lambda number, _: os._exit(128 + number))
     log_to_terminal()
-    link = _connect(home, invitation, _source(photos, labels, labelled) if photos else None)
+    link = _connect(
+        home, invitation, _source(photos, labels, labelled, aliases) if photos else None
+    )
     work(home, link, PhotoTrainer(link.company, threads))
 
 
@@ -84,6 +92,7 @@ def accept(
     photos: Annotated[Path, Option(help="The folder to train on.")],
     labels: Labels = None,
     labelled: Labelled = None,
+    aliases: Aliases = None,
     invitation: Invitation = None,
     home: Home = AGENT_HOME,
 ) -> None:
@@ -92,7 +101,9 @@ def accept(
     from fedinspect_operator.reading import mention_skipped
 
     link = _connect(home, invitation)
-    collection = commitments.accept(home, link, link.offer(task), _source(photos, labels, labelled))
+    collection = commitments.accept(
+        home, link, link.offer(task), _source(photos, labels, labelled, aliases)
+    )
     mention_skipped(collection)
     print(
         f"Accepted {task} with {len(collection.photos)} photos. "
@@ -109,13 +120,16 @@ def leave(task: TaskName, home: Home = AGENT_HOME) -> None:
     print(f"Left {task}.")
 
 
-def _source(photos: Path, labels: Path | None, labelled: list[str] | None) -> "Source":
+def _source(
+    photos: Path, labels: Path | None, labelled: list[str] | None, aliases: list[str] | None
+) -> "Source":
     from fedinspect_agent.commitments import Source
 
     return Source(
         photos=photos.absolute(),
         labels=labels.absolute() if labels else None,
         labelled=tuple(labelled) if labelled else None,
+        aliases=tuple(aliases or ()),
     )
 
 

@@ -26,6 +26,12 @@ Labelled = Annotated[
         metavar="CLASS", help="A class that this company labels; repeat for each. By default, all."
     ),
 ]
+Aliases = Annotated[
+    list[str] | None,
+    Option(
+        "--alias", metavar="NAME=CLASS", help="This company's name for a class. NAME= drops it."
+    ),
+]
 
 
 def group(purpose: str) -> Typer:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedinspect_operator.commands.options import Json, Labelled, Labels, group
+from fedinspect_operator.commands.options import Aliases, Json, Labelled, Labels, group
 
 app = group("Look at a folder of labelled photos.")
 
@@ -16,6 +16,7 @@ def check(
     task_file: Annotated[Path, Option("--task", metavar="TASK.toml")],
     labels: Labels = None,
     labelled: Labelled = None,
+    aliases: Aliases = None,
     sheet: Annotated[
         Path | None, Option(metavar="FILE.jpg", help="The contact sheet. By default, in the cache.")
     ] = None,
@@ -27,7 +28,7 @@ def check(
     from fedinspect_operator.census import Census
     from fedinspect_operator.terminal import print_json, working
 
-    task = load_task(task_file)
+    task = load_task(task_file).with_aliases(aliases or ())
     with working(f"reading {folder}") as progress:
         collection = read_collection(
             folder, task, labels=labels, labelled=labelled or None, progress=progress

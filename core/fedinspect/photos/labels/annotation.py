@@ -1,5 +1,6 @@
 """What one label file says about one photo, before the task or the photo is looked at."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 MAX_BOXES = 2000
+SPLIT = re.compile(r"(train|val|valid|validation|test)\d*")
 
 # What walking a document of the wrong shape raises.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)

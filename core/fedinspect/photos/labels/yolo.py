@@ -8,12 +8,14 @@ import yaml
 
 from fedinspect.errors import InputError
 from fedinspect.photos.labels.annotation import Drawing, Shape
+from fedinspect.task import label_key
 
 LIST_NAMES = ("classes.txt", "_darknet.labels")
-LIST_SUFFIXES = (".names", ".yaml", ".yml")
+YAML = (".yaml", ".yml")
+LIST_SUFFIXES = (".names", *YAML)
 MAX_LIST_BYTES = 1 << 20
 # A share of the photo's side may overshoot 1 a little, but not this far.
-PIXEL_VALUE = 2
+PIXEL_VALUE = 1.5
 
 
 def is_class_list(name: str) -> bool:
@@ -42,8 +44,8 @@ class Reader:
             raise ValueError(f"line {line} is neither a box nor a polygon") from None
         if max(values) > PIXEL_VALUE:
             raise InputError(
-                f"{source}, line {line}: the numbers look like pixels, but YOLO rows hold shares "
-                "of the photo's width and height, from 0 to 1"
+                f"{source}, line {line}: the numbers look like pixels or key points, but YOLO "
+                "rows hold shares of the photo's width and height, from 0 to 1"
             )
         listing, names = self.classes_for(source.parent)
         if not 0 <= label < len(names):
@@ -55,17 +57,23 @@ class Reader:
 
     def _classes_for(self, folder: Path) -> tuple[Path, list[str]]:
         above = [place for place in (folder, *folder.parents) if place.is_relative_to(self.root)]
+        found: list[tuple[Path, list[str]]] = []
         for place in (*above, *self.homes):
+            if found and place not in above:
+                break
             paths = sorted(path for path in place.iterdir() if is_class_list(path.name))
-            lists = [(path, names) for path in paths if (names := _class_names(path))]
-            for path, names in lists[1:]:
-                if names != lists[0][1]:
-                    raise InputError(f"{lists[0][0]} and {path} list different classes: keep one")
-            if lists:
-                return lists[0]
+            # Each folder may have its own plain list, but a YAML file speaks for all below it.
+            paths = [path for path in paths if not found or path.suffix.lower() in YAML]
+            found += [(path, names) for path in paths if (names := _class_names(path))]
+        for path, names in found[1:]:
+            pairs = zip(names, found[0][1], strict=False)
+            if any(label_key(one) != label_key(other) for one, other in pairs):
+                raise InputError(f"{found[0][0]} and {path} list different classes: keep one")
+        if found:
+            return max(found, key=lambda listing: len(listing[1]))
         raise InputError(
-            f"the YOLO labels in {folder} number their classes, but nothing names them: "
-            "add the classes.txt, obj.names or data.yaml that they were made with"
+            f"the YOLO labels in {folder} number their classes, but nothing names them: add "
+            "or fill in the classes.txt, obj.names or data.yaml that they were made with"
         )
 
 
@@ -91,11 +99,13 @@ def _class_names(path: Path) -> list[str]:
         if path.stat().st_size > MAX_LIST_BYTES:
             raise InputError(f"{path} is larger than 1 MiB, the limit for a class list")
         text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() not in (".yaml", ".yml"):
+        if path.suffix.lower() not in YAML:
             return [line.strip() for line in text.splitlines() if line.strip()]
         # The base loader keeps names such as `no` and `010` as text.
         document = yaml.load(text.expandtabs(), yaml.BaseLoader)
         names = document.get("names", []) if isinstance(document, dict) else []
+        if names and "kpt_shape" in document:
+            raise InputError(f"{path} describes pose labels: export them as boxes or polygons")
         if isinstance(names, dict):
             names = [names[str(index)] for index in range(len(names))]
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
