@@ -6,6 +6,7 @@ The comparison with YOLOv4-tiny needs `pip install ./benchmarks/yolov4_tiny`.
 import os
 import tempfile
 import time
+import tomllib
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -23,7 +24,7 @@ from fedinspect.models.training import train_round
 from fedinspect.photos.collection import read_collection
 from fedinspect.photos.records import Collection
 from fedinspect.processes import KEEP_MEMORY
-from fedinspect.task import PRESETS, Task, load_task
+from fedinspect.task import Task
 from fedinspect.validation import ValidationSet, pack
 from fedinspect_operator.simulation import simulate
 from fedinspect_operator.terminal import print_table
@@ -35,9 +36,8 @@ STRATEGIES = ("fedavg", "fedprox", "fedavgm")
 
 
 def task_for(name: str, preset: str, given: Namespace) -> Task:
-    task = load_task(data_folder().parent / f"tasks/{name}.toml").with_training(
-        preset=preset, **PRESETS[preset]
-    )
+    fields = tomllib.loads((data_folder().parent / f"tasks/{name}.toml").read_text())
+    task = Task.model_validate(fields | {"training": {"preset": preset}})
     return task.with_training(rounds=2, local_epochs=0.25) if given.quick else task
 
 

@@ -24,8 +24,9 @@ MinorUnits = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"rounds": 4, "local_epochs": 1.0, "patience": 4},
     "standard": {"rounds": 8, "local_epochs": 2.0, "patience": 5},
-    "thorough": {"rounds": 10, "local_epochs": 4.0, "patience": 6},
+    "thorough": {"rounds": 8, "local_epochs": 4.0, "patience": 6},
 }
+THOROUGH_DEFAULTS: dict[str, dict[str, Any]] = {"model": {"input_size": 736}}
 
 # Backbones are pretrained at 224, and a mirrored digit or sign belongs to another class.
 CLASSIFICATION_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -148,12 +149,17 @@ class Task(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_for_classification(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("kind") != "classification":
-            return given
+    def _fill_dependent_defaults(cls, given: Any) -> Any:
+        match given:
+            case {"kind": "classification"}:
+                dependent = CLASSIFICATION_DEFAULTS
+            case {"training": {"preset": "thorough"}}:
+                dependent = THOROUGH_DEFAULTS
+            case _:
+                return given
         sections = {
             name: defaults | given.get(name, {})
-            for name, defaults in CLASSIFICATION_DEFAULTS.items()
+            for name, defaults in dependent.items()
             if isinstance(given.get(name, {}), dict)
         }
         return given | sections
