@@ -3,7 +3,6 @@
 The comparison with YOLOv4-tiny needs `pip install ./benchmarks/yolov4_tiny`.
 """
 
-import os
 import tempfile
 import time
 import tomllib
@@ -23,7 +22,7 @@ from fedinspect.models.start import first_model
 from fedinspect.models.training import train_round
 from fedinspect.photos.collection import read_collection
 from fedinspect.photos.records import Collection
-from fedinspect.processes import KEEP_MEMORY
+from fedinspect.processes import keep_memory
 from fedinspect.task import Task
 from fedinspect.validation import ValidationSet, pack
 from fedinspect_operator.simulation import simulate
@@ -119,8 +118,7 @@ def compared(given: Namespace) -> dict[str, dict]:
     alone = {
         f"{company} alone": partial(trained_here, single, [(company,)]) for company in COMPANIES
     }
-    os.environ.update(KEEP_MEMORY)
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=keep_memory) as pool:
         started = {
             name: pool.submit(cached, given.work / f"{name}.json", run)
             for name, run in runs.items()
@@ -136,6 +134,7 @@ def compared(given: Namespace) -> dict[str, dict]:
 
 
 def main() -> None:
+    keep_memory()  # as an agent does
     given = options(__doc__, "speed", "standard", "thorough", "doors", "comparisons")
     task, targets, details = task_for("hardhat", "standard", given), [], {}
     if "speed" in given.only:

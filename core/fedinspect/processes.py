@@ -1,13 +1,24 @@
-"""Setting up a child process."""
+"""Setting up a process for heavy work."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 
-# By default glibc hands large blocks back to the kernel, which must then zero them again for the
-# next batch. These take effect in processes started after they are set.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 28)}
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def keep_memory() -> None:
+    """Reuse freed memory. Call it before any thread starts.
+
+    By default glibc hands each large tensor back to the kernel, which must then zero it again for
+    the next batch.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def follow_parent() -> None:

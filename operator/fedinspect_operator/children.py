@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedinspect.errors import USER_FAULTS, describe
-from fedinspect.processes import KEEP_MEMORY, follow_parent
+from fedinspect.processes import follow_parent, keep_memory
 from fedinspect_proto.errors import ProtocolError
 
 GRACE_SECONDS = 5
@@ -32,7 +32,6 @@ class Children:
         self.logs.mkdir(parents=True, exist_ok=True)
         context, log = multiprocessing.get_context("spawn"), self.logs / f"{name}.log"
         ours, theirs = context.Pipe(duplex=False)
-        os.environ.update(KEEP_MEMORY | dict(os.environ))
         process = context.Process(target=_child, args=(theirs, log, main, arguments), name=name)
         with self.stopping:
             if self.stopped:
@@ -73,6 +72,7 @@ class Children:
 
 
 def _child(news: Connection, log: Path, main: Callable[..., None], arguments: Any) -> None:
+    keep_memory()
     follow_parent()
     with log.open("a") as file:
         for stream in (1, 2):

@@ -36,6 +36,7 @@ def run(
     home: Home = AGENT_HOME,
 ) -> None:
     """Train for every accepted task, until they end. It is safe to stop and start again."""
+    from fedinspect.processes import keep_memory
     from fedinspect_agent.trainer import PhotoTrainer
     from fedinspect_agent.work import work
     from fedinspect_operator.terminal import log_to_terminal
@@ -47,6 +48,7 @@ def run(
     # Nothing needs saving, and torch aborts if Python shuts down under a training thread.
     for reason in (signal.SIGINT, signal.SIGTERM):
         signal.signal(reason, lambda number, _: os._exit(128 + number))
+    keep_memory()
     log_to_terminal()
     link = _connect(
         home, invitation, _source(photos, labels, labelled, aliases) if photos else None
