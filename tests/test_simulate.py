@@ -69,7 +69,8 @@ def test_hard_hats_from_photos_to_verdicts(data, tmp_path):
 
 def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_bytes(inputs, tmp_path):
     calm, rough = tmp_path / "calm", tmp_path / "rough"
-    succeed("simulate", *inputs, "--out", calm)
+    with Background("simulate", *inputs, "--out", calm) as undisturbed:
+        assert "Warning" not in undisturbed.finish()
     with Background("simulate", *inputs, "--out", rough) as first:
         first.until("round 1 of 3")
         os.killpg(first.process.pid, signal.SIGINT)  # as Ctrl-C does
@@ -81,8 +82,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes_to_the_same_bytes(inpu
         second.process.kill()
         second.finish()
         assert not survivors(second.process.pid)
-    with Background("simulate", *inputs, "--out", rough) as third:
-        assert "Warning" not in third.finish()
+    succeed("simulate", *inputs, "--out", rough)
     for name in ("model.onnx", "summary.json"):
         assert (rough / name).read_bytes() == (calm / name).read_bytes()
     assert "another --out" in complaint("simulate", *inputs, "--out", calm, "--seed", 1)

@@ -1,8 +1,10 @@
 """The model that a task starts from."""
 
+import threading
 from dataclasses import dataclass
 
 import torch
+from tqdm import tqdm
 
 from fedinspect.aggregation import Weights
 from fedinspect.models.graph import trace
@@ -18,6 +20,8 @@ class Start:
 
 def first_model(task: Task, earlier: Weights | None = None) -> Start:
     """A pretrained backbone under a new head, or an earlier model with any classes added."""
+    # torch uses tqdm, whose own lock is a semaphore that a killed worker would leave behind.
+    tqdm.set_lock(threading.RLock())
     torch.manual_seed(task.training.seed)
     network = build_network(task, pretrained=task.model.pretrained and earlier is None)
     weights = weights_of(network)
