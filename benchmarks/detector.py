@@ -3,41 +3,27 @@
 The comparison with YOLOv4-tiny needs `pip install ./benchmarks/yolov4_tiny`.
 """
 
-import tempfile
 import time
-import tomllib
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import torch
 
 import training_speed
-from fedinspect.aggregation import server_step, weighted_mean
-from fedinspect.evaluation import Examiner
 from fedinspect.models.start import first_model
 from fedinspect.models.training import train_round
 from fedinspect.photos.collection import read_collection
-from fedinspect.photos.records import Collection
 from fedinspect.processes import keep_memory
 from fedinspect.task import Task
-from fedinspect.validation import ValidationSet, pack
 from fedinspect_operator.simulation import simulate
 from fedinspect_operator.terminal import print_table
 from grading import grade
 from harness import above, at_least, at_most, cached, data_folder, finish, options
+from trainings import APART, COMPANIES, task_for, trained_here
 
-COMPANIES = ("c1", "c2", "c3")
 STRATEGIES = ("fedavg", "fedprox", "fedavgm")
-
-
-def task_for(name: str, preset: str, given: Namespace) -> Task:
-    fields = tomllib.loads((data_folder().parent / f"tasks/{name}.toml").read_text())
-    task = Task.model_validate(fields | {"training": {"preset": preset}})
-    return task.with_training(rounds=2, local_epochs=0.25) if given.quick else task
 
 
 def simulated(name: str, preset: str, validation: str, given: Namespace) -> dict:
@@ -58,38 +44,6 @@ def simulated(name: str, preset: str, validation: str, given: Namespace) -> dict
     return result | {"test": grade((out / "model.onnx").read_bytes(), task, data / "test")}
 
 
-def trained_here(task: Task, sites: list[tuple[str, ...]]) -> dict:
-    """The same training without a gateway or scoring, on one core. A site may pool companies."""
-    torch.set_num_threads(1)
-    data = data_folder() / "hardhat"
-    collections = {"+".join(site): pooled(task, data, site) for site in sites}
-    start = first_model(task)
-    weights, velocity, began = start.weights, {}, time.process_time()
-    for number in range(1, task.training.rounds + 1):
-        updates = [
-            (len(c.photos), train_round(task, c, weights, number, n))
-            for n, c in collections.items()
-        ]
-        weights, velocity = server_step(task.training, weights, velocity, weighted_mean(updates))
-    seconds = time.process_time() - began
-    with tempfile.NamedTemporaryFile() as file:
-        pack(task, read_collection(data / "v1", task), None, file)
-        file.flush()
-        model, _ = Examiner(task, start.template, ValidationSet.open(Path(file.name))).release(
-            weights
-        )
-    validation = grade(model, task, data / "v1", data / "v2")
-    return {"seconds": seconds, "validation": validation, "test": grade(model, task, data / "test")}
-
-
-def pooled(task: Task, data: Path, companies: tuple[str, ...]) -> Collection:
-    parts = {company: read_collection(data / company, task) for company in companies}
-    photos = [
-        replace(p, file=f"{name}/{p.file}") for name, part in parts.items() for p in part.photos
-    ]
-    return replace(parts[companies[0]], folder=data, photos=tuple(photos))
-
-
 def yolo_in(seconds: float, task: Task) -> dict:
     """YOLOv4-tiny, with as many photos as it can go through in that time."""
     torch.set_num_threads(1)
@@ -103,15 +57,15 @@ def yolo_in(seconds: float, task: Task) -> dict:
         train_round(task.with_training(local_epochs=epochs), collection, weights, 1, "trial")
     an_epoch = (time.process_time() - began) / epochs * len(COMPANIES)
     task = task.with_training(local_epochs=seconds / an_epoch / task.training.rounds)
-    return trained_here(task, [(company,) for company in COMPANIES])
+    return trained_here(task, APART)
 
 
 def compared(given: Namespace) -> dict[str, dict]:
-    task, apart = task_for("hardhat", "quick", given), [(company,) for company in COMPANIES]
+    task = task_for("hardhat", "quick", given)
     single = task.with_training(strategy="fedavg")
     default = task.training.strategy
     runs = {
-        strategy: partial(trained_here, task.with_training(strategy=strategy), apart)
+        strategy: partial(trained_here, task.with_training(strategy=strategy), APART)
         for strategy in dict.fromkeys((default, *STRATEGIES))
     }
     runs["pooled"] = partial(trained_here, single, [COMPANIES])

@@ -54,5 +54,5 @@ def above(name: str, measured: float, target: float) -> dict:
 
 def finish(out: Path, targets: list[dict], details: dict) -> None:
     out.write_text(json.dumps({"targets": targets, "details": details}, indent=2) + "\n")
-    rows = ((t["name"], f"{t['measured']:.4g}", t["target"], t["met"]) for t in targets)
+    rows = ((t["name"], f"{t['measured']:.4g}", f"{t['target']:.4g}", t["met"]) for t in targets)
     print_table(["Target", "Measured", "Wanted", "Met"], rows)

@@ -2,14 +2,20 @@
 
 import json
 import os
+import queue
+import secrets
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.resources import files
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from fedinspect_gateway.access import Access
 from fedinspect_operator.scenes import draw_folder
+from fedinspect_proto import https
 
 COMMAND = [sys.executable, "-m", "fedinspect_operator"]
 SMALL = """
@@ -60,9 +66,15 @@ def complaint(*arguments, **options):
 class Background:
     """A command in a process group of its own, so that nothing it starts can be overlooked."""
 
-    def __init__(self, *arguments, **options):
+    def __init__(self, *arguments, prelude="", wrapper=(), **options):
+        """`prelude` is Python that runs first in the same process."""
+        program = [
+            sys.executable,
+            "-c",
+            f"{prelude}\nfrom fedinspect_operator.cli import main; main()",
+        ]
         self.process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
+            [*wrapper, *(program if prelude else COMMAND), *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -92,8 +104,9 @@ class Background:
         self.process.wait()
 
 
-def start_gateway(home, port=0, grpc_port=0):
-    gateway = Background("gateway", "run", "--home", home, "--port", port, "--grpc-port", grpc_port)
+def start_gateway(home, port=0, grpc_port=0, *more, **options):
+    places = ("--home", home, "--port", port, "--grpc-port", grpc_port)
+    gateway = Background("gateway", "run", *places, *more, **options)
     gateway.until("ready")
     return gateway
 
@@ -101,3 +114,24 @@ def start_gateway(home, port=0, grpc_port=0):
 def ports_of(home):
     access = Access.load(home)
     return int(access.url.rpartition(":")[2]), access.grpc_port
+
+
+@contextmanager
+def mqtt(home, user, password, will=False):
+    """A client, and what it hears: the answers to CONNECT and SUBSCRIBE, then payloads."""
+    heard = queue.SimpleQueue()
+    client = Client(CallbackAPIVersion.VERSION2, secrets.token_hex(8), transport="websockets")
+    client.tls_set_context(https.trusting(Access.load(home).authority))
+    client.username_pw_set(user, password)
+    if will:
+        client.will_set("tasks/heater/receipts/other", b"x")
+    client.on_connect = lambda *given: heard.put(not given[3].is_failure)
+    client.on_subscribe = lambda *given: heard.put(not given[3][0].is_failure)
+    client.on_message = lambda *given: heard.put(bytes(given[2].payload))
+    client.connect("127.0.0.1", ports_of(home)[0])
+    client.loop_start()
+    try:
+        yield client, lambda: heard.get(timeout=20)
+    finally:
+        client.disconnect()
+        client.loop_stop()

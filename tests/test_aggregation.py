@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedinspect.aggregation import fault_in, server_step, weighted_mean
+from fedinspect.aggregation import fault_in, server_step
+from fedinspect.setbacks import Diagnosis, diagnose
 from samples import heater_task
 
 BASE = {"w": np.float32([1, 2]), "bn.running_var": np.float32([1]), "bn.batches": np.array(3)}
@@ -22,8 +23,8 @@ def settings(strategy):
 
 
 def test_fedavg_weighs_by_photos_and_keeps_types():
-    mean = weighted_mean([(100, update([4, 0], 1, 10)), (300, update([0, 4], 0, 30))])
-    model, velocity = server_step(settings("fedavg"), BASE, {}, mean)
+    updates = [(100, update([4, 0], 1, 10)), (300, update([0, 4], 0, 30))]
+    model, velocity = server_step(settings("fedavg"), BASE, {}, updates)
     assert {name: array.tolist() for name, array in model.items()} == {
         "w": [2, 5],
         "bn.running_var": [1.25],
@@ -37,7 +38,7 @@ def test_momentum_starts_after_the_first_round_and_builds_up():
     model, velocity, steps = BASE, {}, []
     for _ in range(3):
         before = model["w"][0]
-        model, velocity = server_step(settings("fedavgm"), model, velocity, update([1, 0]))
+        model, velocity = server_step(settings("fedavgm"), model, velocity, [(1, update([1, 0]))])
         steps.append(model["w"][0] - before)
     assert steps == [1, 1.5, 1.75]
 
@@ -47,7 +48,7 @@ def test_momentum_never_makes_a_variance_negative(factors):
     model, velocity = BASE, {}
     for factor in factors:
         change = update(variance=model["bn.running_var"][0] * (factor - 1))
-        model, velocity = server_step(settings("fedavgm"), model, velocity, change)
+        model, velocity = server_step(settings("fedavgm"), model, velocity, [(1, change)])
         assert 0 <= model["bn.running_var"][0] < np.inf
 
 
@@ -56,13 +57,27 @@ def test_momentum_never_makes_a_variance_negative(factors):
     [
         (update([np.nan, 0]), "NaN"),
         (update([np.inf, 0]), "infinity"),
-        (update([0, 0, 0]), "not float32(2,)"),
-        (update() | {"w": np.zeros(2)}, "is float64"),
+        (update([0, 0, 0]), "is F32[3], not F32[2]"),
+        (update() | {"w": np.zeros(2)}, "is F64"),
         (update() | {"extra": np.zeros(1)}, "unknown"),
         ({"w": np.float32([0, 0])}, "missing"),
         (update(variance=-2), "variance negative"),
     ],
 )
 def test_faults_are_named(change, fault):
-    assert fault in fault_in(change, BASE)
-    assert fault_in(update(), BASE) is None
+    assert fault in fault_in(settings("fedavg"), change, BASE)
+    assert fault_in(settings("fedavg"), update(), BASE) is None
+
+
+@pytest.mark.parametrize(
+    ("quality", "before", "without", "expected"),
+    [
+        (0.7, 0.8, {}, None),  # a wobble costs no further evaluation
+        (0.3, 0.8, {"a": 0.2, "b": 0.82, "c": 0.3}, Diagnosis("b", 0.82)),
+        (0.1, 0.8, {"a": 0.1, "b": 0.4, "c": 0.4}, Diagnosis(None, 0.1)),  # two are at fault
+        (0.0, 0.0, {"a": 0.5, "b": 0.0, "c": 0.0}, Diagnosis("a", 0.5)),  # spoilt in round 1
+        (0.03, 0.0, {"a": 0.08, "b": 0.02, "c": 0.05}, None),  # only slow to start
+    ],
+)
+def test_setbacks_are_traced(quality, before, without, expected):
+    assert diagnose(quality, before, "abc", without.__getitem__) == expected

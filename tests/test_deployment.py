@@ -2,28 +2,29 @@
 
 import hashlib
 import os
-import queue
-import secrets
 import socket
 import stat
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
-import grpc
-import httpx2
-import numpy as np
 import pytest
-from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion
 from prometheus_client.parser import text_string_to_metric_families
-from safetensors.numpy import load, save
+from safetensors.numpy import load
 
-from federation import Background, complaint, ports_of, scenes, small_task, start_gateway, succeed
+from federation import (
+    Background,
+    complaint,
+    mqtt,
+    ports_of,
+    scenes,
+    small_task,
+    start_gateway,
+    succeed,
+)
 from fedinspect.storage import write_whole
 from fedinspect_agent.inbox import Inbox
 from fedinspect_agent.link import Superseded
-from fedinspect_agent.start import connect
 from fedinspect_gateway.access import Access
 from fedinspect_inspector.courier import deliver
 from fedinspect_inspector.outbox import Outbox
@@ -32,9 +33,8 @@ from fedinspect_proto import https
 from fedinspect_proto.enrolment import Identity, Invitation, enrol
 from fedinspect_proto.envelopes import new_key
 from fedinspect_proto.errors import ProtocolError
-from fedinspect_proto.federation_pb2 import Nothing
-from fedinspect_proto.federation_pb2_grpc import FederationStub
 from fedinspect_proto.feedback import Batch, Receipt, Record, topic
+from members import accept, enrolled
 
 
 @pytest.fixture(scope="module")
@@ -95,27 +95,6 @@ def device(site, name):
     return Identity.load(site.root / name)
 
 
-@contextmanager
-def mqtt(site, user, password, will=False):
-    """A client, and what it hears: the answers to CONNECT and SUBSCRIBE, then payloads."""
-    heard = queue.SimpleQueue()
-    client = Client(CallbackAPIVersion.VERSION2, secrets.token_hex(8), transport="websockets")
-    client.tls_set_context(https.trusting(site.access.authority))
-    client.username_pw_set(user, password)
-    if will:
-        client.will_set("tasks/heater/receipts/other", b"x")
-    client.on_connect = lambda *given: heard.put(not given[3].is_failure)
-    client.on_subscribe = lambda *given: heard.put(not given[3][0].is_failure)
-    client.on_message = lambda *given: heard.put(bytes(given[2].payload))
-    client.connect("127.0.0.1", ports_of(site.home)[0])
-    client.loop_start()
-    try:
-        yield client, lambda: heard.get(timeout=20)
-    finally:
-        client.disconnect()
-        client.loop_stop()
-
-
 def test_feedback_is_priced_and_paid_out_by_share(site):
     home = ("--home", site.root / "phone")
     succeed(
@@ -140,12 +119,14 @@ def test_feedback_is_priced_and_paid_out_by_share(site):
         assert abs(closed["paid"].get(name, 0) - pool * earned["share"]) < 1
     assert sum(closed["paid"].values()) == pool > 0
     assert site.operator.settle("heater", close=True).revenue == 0
+    own = succeed("agent", "earnings", "heater", "--home", site.root / name, "--json")
+    assert own == earned | {"paid": closed["paid"].get(name, 0), "currency": "USD"}
 
 
 def test_repeats_forgeries_and_late_revisions_cost_nothing(site):
     identity = device(site, "tablet")
     admission = identity.membership.admission
-    with mqtt(site, "tablet", admission.password) as (client, hear):
+    with mqtt(site.home, "tablet", admission.password) as (client, hear):
         assert hear()
         client.subscribe(topic("+", "receipts", "tablet"))
         assert hear()
@@ -181,27 +162,8 @@ def test_a_device_that_lost_its_outbox_is_still_counted(site):
     assert site.operator.settle("heater", close=False).charged["reset"] == 24
 
 
-def test_the_broker_keeps_devices_to_their_own_topics(site):
+def test_a_revoked_device_keeps_its_records(site):
     identity = device(site, "nosy")
-    password = identity.membership.admission.password
-    for login in (
-        (None, None),
-        ("nosy", "guess"),
-        ("@gateway", password),
-        ("nosy", password, True),
-    ):
-        with mqtt(site, *login) as (_, hear):
-            assert hear() is False
-    with mqtt(site, "nosy", password) as (client, hear):
-        assert hear()
-        for pattern in (
-            "#",
-            "tasks/+/receipts/+",
-            "tasks/heater/receipts/phone",
-            "tasks/+/feedback/nosy",
-        ):
-            client.subscribe(pattern)
-            assert hear() is False
     succeed("device", "revoke", "nosy", *site.at)
     with closing(Outbox(site.root / "nosy")) as outbox:
         outbox.add("heater", site.release, "correct")
@@ -210,71 +172,24 @@ def test_the_broker_keeps_devices_to_their_own_topics(site):
         assert outbox.waiting() == 1
 
 
-def test_a_bad_update_is_refused_and_revocation_cuts_the_stream(site, tmp_path):
+def test_a_task_continues_from_an_earlier_one(site, tmp_path):
     task = small_task(tmp_path / "task.toml", name="second")
     task.write_text(task.read_text("utf-8").replace('"flue"]\n', '"flue", "meter"]\n', 1), "utf-8")
     succeed("task", "continue", "heater", task, "--validation", site.validation, *site.at)
     inherited = site.operator.contributions("second").companies
     assert inherited == site.operator.contributions("heater").companies
 
-    rogue = connect(tmp_path, Invitation.decode(site.operator.invite("company", "rogue")))
-    with pytest.raises(ProtocolError, match="has not accepted"):
-        rogue.download("second", "x")
-    offer = rogue.offer("second")
-    rogue.join(offer, 10)
+    link = accept(enrolled(site.operator, tmp_path, "newcomer"), "second")
     succeed(
         "agent", "accept", "second", "--photos", site.root / "photos-a", "--home", site.root / "a"
     )
-    with closing(Inbox(rogue, "second")) as inbox:
-        assignments = iter(inbox)
-        assignment = next(assignments)
-        with pytest.raises(Superseded):
-            rogue.download("second", offer.contract.validation)
-        base = load(rogue.download("second", assignment.model))
-        assert len(base["class_head.bias"]) == 3
-        poisoned = save(base | {"class_head.bias": np.full(3, np.nan, np.float32)})
-        for content, reason in (
-            (b"junk", "safetensors"),
-            (poisoned * 2, "limit"),
-            (poisoned, "NaN"),
-        ):
-            (tmp_path / "update").write_bytes(content)
-            with pytest.raises(ProtocolError, match=f"refused.*{reason}"):
-                rogue.upload("second", assignment, tmp_path / "update")
-        assert (
-            "class_head.bias holds NaN" in site.operator.status("second").companies["rogue"].refusal
-        )
-        site.operator.revoke("company", "rogue")
-        for call in (lambda: next(assignments), rogue.offers):
-            with pytest.raises(ProtocolError, match="revoked rogue"):
-                call()
+    with closing(Inbox(link, "second")) as inbox:
+        assignment = next(iter(inbox))
+    assert len(load(b"".join(link.download("second", assignment.model)))["class_head.bias"]) == 3
+    with pytest.raises(Superseded):
+        list(link.download("second", link.offer("second").contract.validation))
     succeed("task", "cancel", "second", *site.at)
     assert site.operator.status("second").phase == "cancelled"
-
-
-def test_strangers_get_nothing(site):
-    metrics_token = (site.home / "metrics.token").read_text()
-    with httpx2.Client(
-        base_url=site.access.url, verify=https.trusting(site.access.authority), trust_env=False
-    ) as http:
-        routes = [
-            "tasks",
-            "tasks/heater/model",
-            "tasks/heater/settlement",
-            "members/company",
-            "validation-sets",
-        ]
-        for route in routes:
-            for method in ("GET", "POST"):
-                for headers in ({}, {"Authorization": f"Bearer {metrics_token}"}):
-                    assert (
-                        http.request(method, f"/api/v1/{route}", headers=headers).status_code == 401
-                    )
-        assert http.get("/metrics").status_code == 401
-    anonymous = grpc.ssl_channel_credentials(site.access.authority.encode())
-    channel = grpc.secure_channel(f"127.0.0.1:{site.access.grpc_port}", anonymous)
-    with channel, pytest.raises(grpc.RpcError):
-        FederationStub(channel).ListTasks(Nothing(), timeout=10)
 
 
 def test_metrics(site):

@@ -15,7 +15,7 @@ from fedinspect.errors import InputError
 from fedinspect.hazards import Scene, judge
 from fedinspect.models.augmentation import augment
 from fedinspect.models.export import fill
-from fedinspect.models.network import build_network, load_weights, weights_of
+from fedinspect.models.network import build_network, frozen_names, load_weights, weights_of
 from fedinspect.models.runtime import ADVICE, Detector
 from fedinspect.models.start import first_model
 from fedinspect.models.training import train_round
@@ -152,6 +152,15 @@ def test_other_backbones_train(collection, backbone):
     )
     update = train_round(task, collection, weights_of(build_network(task)), 1, "a")
     assert np.abs(update["class_head.weight"]).max() > 0
+
+
+def test_frozen_weights_are_those_that_training_leaves_alone(collection):
+    task = heater_task(model={"input_size": 64}, training={"local_epochs": 0.5})
+    network = build_network(task, pretrained=True)
+    update = train_round(task, collection, weights_of(network), 1, "a")
+    frozen = frozen_names(network)
+    assert {"backbone.body.conv_stem.weight", "backbone.body.bn1.running_var"} <= frozen
+    assert not any(update[name].any() for name in frozen)
 
 
 def test_unknown_names_are_explained():

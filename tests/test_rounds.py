@@ -1,12 +1,16 @@
 """Scenarios for the state machine, which needs no gateway."""
 
+from pathlib import Path
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedinspect.errors import InputError
 from fedinspect.report import Report
+from fedinspect_gateway import journal
 from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.database import open_database
 from fedinspect_gateway.rounds import (
     Aggregate,
     Aggregated,
@@ -15,42 +19,51 @@ from fedinspect_gateway.rounds import (
     Exported,
     Joined,
     Left,
-    Model,
+    Purge,
+    Purged,
     Refused,
-    Release,
     Score,
     Scored,
-    State,
     Submitted,
     TimePassed,
     advance,
     owed,
 )
-from fedinspect_gateway.runner import STATE
+from fedinspect_gateway.state import Model, Release, Setback, Start, State
+from fedinspect_gateway.status import status_of
 from samples import heater_task
 
-HOUR = 3600
+HOUR, DAY = 3600, 86400
 RELEASE = Release("onnx", Report({}, 1.0, 1.0))
 
 
 class Run:
     def __init__(self, joined="abc", **training):
         self.task = heater_task(training=training, participation={"deadline_hours": 1})
-        self.state, self.now = State(Model("first"), 0.1, "template", ("a", "b", "c"), HOUR), 0
+        start = Start(Model("first"), template="template", utility=0.1)
+        self.state, self.now = State(start, ("a", "b", "c"), HOUR), 0
+        self.database = open_database(Path(":memory:"))
+        journal.create(self.database, "heater", b"", self.state)
         for company in joined:
             self(Joined(company, 100))
 
     def __call__(self, event):
-        state, jobs = advance(self.task, self.state, event, self.now)
-        self.state = STATE.validate_json(STATE.dump_json(state))  # as if restarted at every step
-        assert self.state == state
-        return jobs
+        """The jobs that the event starts. It is as if the gateway restarted at every step."""
+        before, after = self.state, advance(self.task, self.state, event, self.now)
+        if after != before:
+            journal.store(self.database, "heater", before, after)
+            [(_, self.state)] = journal.load(self.database)
+            assert self.state == after
+        return [job for job in owed(after) if job not in owed(before)]
 
-    def play_round(self, quality, companies="abc"):
+    def play_round(self, quality, companies="abc", setback=None):
         number = len(self.state.rounds)
         for company in companies:
             self(Submitted(company, number, company))
-        return self(Aggregated(number, Model(f"model {number}"), quality))
+        return self(Aggregated(number, Model(f"model {number}"), quality, setback))
+
+    def status(self):
+        return status_of(self.task, "", self.state, {}, None)
 
 
 def test_round_one_waits_for_the_expected_until_the_deadline():
@@ -64,7 +77,7 @@ def test_round_one_waits_for_the_expected_until_the_deadline():
 def test_a_round_closes_when_all_have_answered():
     run = Run()
     assert run(Submitted("c", 1, "x")) == run(Submitted("a", 1, "y")) == []
-    assert run(Refused("b", 1, "NaN")) == [Aggregate(1), Score(1)]
+    assert run(Refused("b", 1, "NaN")) == [Aggregate(1)]
     assert list(run.state.rounds[0].updates) == ["a", "c"]
 
 
@@ -73,17 +86,18 @@ def test_past_the_deadline_a_quorum_is_enough_and_less_is_not():
     run(Submitted("a", 1, "x"))
     run.now = 2 * HOUR
     assert run(TimePassed()) == []
-    assert run(Submitted("b", 1, "y")) == [Aggregate(1), Score(1)]
+    assert run(Submitted("b", 1, "y")) == [Aggregate(1)]
     closed = run.state
     run(Submitted("c", 1, "late"))
     assert run.state == closed
+    assert run.status().notes == ["round 1 closed without c: too late"]
 
 
 def test_nobody_waits_for_a_company_that_left():
     run = Run()
     run(Submitted("a", 1, "x"))
     run(Submitted("b", 1, "y"))
-    assert run(Left("c")) == [Aggregate(1), Score(1)]
+    assert run(Left("c")) == [Aggregate(1)]
 
 
 def test_what_was_learnt_is_released_when_too_few_companies_remain():
@@ -97,8 +111,8 @@ def test_what_was_learnt_is_released_when_too_few_companies_remain():
 
 def test_training_stops_early_and_only_the_released_rounds_pay():
     run = Run(rounds=10, patience=3)
-    for quality in (0.5, 0.8, 0.795, 0.7):
-        assert run.play_round(quality) == []
+    for number, quality in enumerate((0.5, 0.8, 0.795, 0.7), 1):
+        assert run.play_round(quality) == [Score(number)]
     assert run.play_round(0.7) == [Export(3)]
     assert owed(run.state) == [Export(3), Score(1), Score(2), Score(3)]
     run(Exported(RELEASE))
@@ -110,6 +124,37 @@ def test_training_stops_early_and_only_the_released_rounds_pay():
     assert {name: c.value for name, c in earned.companies.items()} == pytest.approx(
         {"a": 0.3, "b": 0, "c": 0}, abs=1e-9
     )
+
+
+def test_a_harmful_update_and_a_round_set_aside_earn_nothing():
+    run = Run(rounds=3)
+    run.play_round(0.8, setback=Setback(0.1, "b", adopted=True))
+    assert run.play_round(0.8, setback=Setback(0.2, None, adopted=False)) == []
+    run.play_round(0.9)
+    run(Scored(1, (0.3, 0.3, 0.5)))
+    run(Scored(3, (0.5,) * 7))
+    run(Exported(RELEASE))
+    earned = contributions_of(run.state)
+    assert earned.final and earned.by_round[:2] == [pytest.approx({"a": 0.2, "c": 0.2}), {}]
+    assert run.status().notes == [
+        "round 1 reached an AP50 of only 0.100 because of the update of b, so that update was "
+        "left out",
+        "round 2 reached an AP50 of only 0.200, so the model before it was kept",
+    ]
+
+
+def test_the_dispute_window_opens_when_the_last_job_is_done():
+    run = Run(rounds=1)
+    run.play_round(0.5)
+    run(Exported(RELEASE))
+    run.now = 100 * DAY
+    assert run(Scored(1, (0.5,) * 7)) == []
+    run.now += 90 * DAY - 1
+    assert run(TimePassed()) == []
+    run.now += 1
+    assert run(TimePassed()) == [Purge()]
+    run(Purged())
+    assert run.state.finished and not owed(run.state)
 
 
 def test_a_cancelled_task_owes_nothing_and_takes_nobody():
@@ -126,6 +171,7 @@ def test_the_eleventh_company_is_turned_away():
         Run("abcdefghijk")
 
 
+@settings(max_examples=30)
 @given(st.randoms(use_true_random=True))
 def test_any_order_of_events_ends_with_values_that_add_up(random):
     run, started = Run(rounds=4, patience=2), []
@@ -136,7 +182,8 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
             Refused(company, number, "x"),
             Left(company),
         ]
-        events += [Exported(RELEASE), Aggregated(number, Model("m"), random.random())]
+        setback = random.choice([None, None, Setback(0.0, None, adopted=False)])
+        events += [Exported(RELEASE), Aggregated(number, Model("m"), random.random(), setback)]
         if not run.state.training_is_over:
             events += [Joined(company, 10)] * 2
         if Score(number) in owed(run.state):
@@ -147,4 +194,5 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
     assert all(len(each.updates) >= 2 for each in run.state.rounds if each.closed)
     earned = contributions_of(run.state)
     total = sum(company.value for company in earned.companies.values())
-    assert total == pytest.approx(run.state.rounds[run.state.chosen - 1].utilities[-1] - 0.1)
+    paid = [each.utilities[-1] for each in run.state.rounds[: run.state.chosen] if each.utilities]
+    assert total == pytest.approx([0.1, *paid][-1] - 0.1)

@@ -1,68 +1,98 @@
-"""Checking updates, and making a model of them."""
+"""Checking updates, and making a model of them. Both go one tensor at a time."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fedinspect.compression import Expanded, compress, compressed_layout
 from fedinspect.task import Training
+from fedinspect.tensors import Array, Layout, Tensors, layout_of
 
-Weights = dict[str, NDArray[Any]]
+Weights = dict[str, Array]
+Weighted = Sequence[tuple[float, Tensors]]
 
 VARIANCE = "running_var"
 TINY = 1e-8
 
 
-def fault_in(update: Weights, base: Weights) -> str | None:
-    """Why this update cannot be applied to the model, if it cannot."""
-    if stray := sorted(update.keys() ^ base.keys()):
-        return f"tensor {stray[0][:100]!r} is {'missing' if stray[0] in base else 'unknown'}"
-    for name, old in base.items():
-        change = update[name]
-        if (change.shape, change.dtype) != (old.shape, old.dtype):
-            return f"tensor {name} is {change.dtype}{change.shape}, not {old.dtype}{old.shape}"
-        with np.errstate(over="ignore"):
-            new = old + change
-        if not np.isfinite(new).all():
-            return f"tensor {name} holds NaN or infinity"
-        if name.endswith(VARIANCE) and (new < 0).any():
-            return f"tensor {name} makes a variance negative"
+def as_sent(settings: Training, update: Tensors) -> Tensors:
+    return compress(update) if settings.compress else update
+
+
+def update_layout(settings: Training, model: Layout) -> Layout:
+    return compressed_layout(model) if settings.compress else model
+
+
+def fault_in(settings: Training, update: Tensors, base: Tensors) -> str | None:
+    """Why this update, as it was sent, cannot be applied to the model, if it cannot."""
+    layout = layout_of(base)
+    given, wanted = layout_of(update), update_layout(settings, layout)
+    if stray := sorted(given.keys() ^ wanted.keys()):
+        return f"tensor {stray[0][:100]!r} is {'missing' if stray[0] in wanted else 'unknown'}"
+    for name, form in wanted.items():
+        if given[name] != form:
+            return f"tensor {name} is {given[name]}, not {form}"
+    with np.errstate(all="ignore"):
+        for name, change in _as_trained(settings, update, layout).items():
+            new = base[name] + change
+            if not np.isfinite(new).all():
+                return f"tensor {name} holds NaN or infinity"
+            if name.endswith(VARIANCE) and (new < 0).any():
+                return f"tensor {name} makes a variance negative"
     return None
 
 
-def weighted_mean(updates: Iterable[tuple[float, Weights]]) -> Weights:
-    """Sums in the order given, one update at a time, so memory does not grow with their number."""
-    total = 0.0
-    sums: Weights = {}
-    for weight, update in updates:
-        total += weight
-        for name, change in update.items():
-            sums[name] = sums.get(name, 0) + weight * change.astype(np.float64)
-    return {name: np.asarray(summed / total) for name, summed in sums.items()}
+def velocity_layout(settings: Training, model: Layout) -> Layout:
+    moving = _momentum(settings) > 0
+    return {name: form for name, form in model.items() if moving and form.dtype.startswith("F")}
 
 
 def server_step(
-    settings: Training, base: Weights, velocity: Mapping[str, NDArray[Any]], mean: Weights
+    settings: Training, base: Tensors, velocity: Tensors, updates: Weighted
 ) -> tuple[Weights, Weights]:
-    """The next model and velocity. FedAvgM adds Nesterov momentum; the others add just the mean.
+    """The next model and velocity, whole."""
+    steps = list(tensor_steps(settings, base, velocity, updates))
+    model = {name: new for name, new, _ in steps}
+    return model, {name: speed for name, _, speed in steps if speed is not None}
 
-    BatchNorm's statistics move with the weights that they describe. A variance moves by its
-    logarithm, so that momentum cannot carry it below zero. The first round adds no velocity: its
-    step, away from an untrained head, is far larger than any that should follow.
+
+def tensor_steps(
+    settings: Training, base: Tensors, velocity: Tensors, updates: Weighted
+) -> Iterator[tuple[str, Array, Array | None]]:
+    """Each tensor's name, next value and velocity. Updates are summed in the order given.
+
+    FedAvgM adds Nesterov momentum to their weighted mean. BatchNorm's statistics move with the
+    weights that they describe. A variance moves by its logarithm, so that momentum cannot carry it
+    below zero. The first round adds no velocity: its step, away from an untrained head, is far
+    larger than any that should follow.
     """
-    momentum = settings.server_momentum if settings.strategy == "fedavgm" else 0
-    model: Weights = {}
-    next_velocity: Weights = {}
+    momentum, layout = _momentum(settings), layout_of(base)
+    trained = [(weight, _as_trained(settings, update, layout)) for weight, update in updates]
     for name, old in base.items():
-        new = old + mean[name]
+        mean = _weighted_mean(trained, name, old.shape)
+        new, speed = old + mean, None
         if old.dtype.kind != "f":
             new = np.rint(new)
         elif momentum:
             is_variance = name.endswith(VARIANCE)
-            step = np.log((new + TINY) / (old + TINY)) if is_variance else mean[name]
+            step = np.log((new.clip(0) + TINY) / (old + TINY)) if is_variance else mean
             speed = momentum * velocity[name] + step if velocity else np.zeros_like(step)
-            next_velocity[name] = np.asarray(speed, old.dtype)
             new = new * np.exp(momentum * speed) if is_variance else new + momentum * speed
-        model[name] = np.asarray(new).astype(old.dtype)
-    return model, next_velocity
+            speed = np.asarray(speed, old.dtype)
+        yield name, np.asarray(new, old.dtype), speed
+
+
+def _weighted_mean(updates: Weighted, name: str, shape: tuple[int, ...]) -> Array:
+    total, term = np.zeros(shape), np.empty(shape)
+    for weight, update in updates:
+        total += np.multiply(update[name], weight, out=term, dtype=np.float64)
+    total /= sum(weight for weight, _ in updates)
+    return total
+
+
+def _as_trained(settings: Training, update: Tensors, layout: Layout) -> Tensors:
+    return Expanded(update, layout) if settings.compress else update
+
+
+def _momentum(settings: Training) -> float:
+    return settings.server_momentum if settings.strategy == "fedavgm" else 0

@@ -11,7 +11,8 @@ PURPOSE = "contract"
 
 class Contract(BaseModel, frozen=True):
     task: Task
-    validation: str  # SHA-256 of the packed validation set
+    # SHA-256 of the packed validation set. A load test has none, and scores and releases nothing.
+    validation: str | None
     utility: Literal["macro_f1"] = "macro_f1"
     method: Literal["mr"] = "mr"
     weights: Literal["photos_at_joining"] = "photos_at_joining"

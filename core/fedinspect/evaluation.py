@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedinspect import thresholds
-from fedinspect.aggregation import Weights
 from fedinspect.hazards import HAZARDOUS
 from fedinspect.metrics import average_precision, macro_f1
 from fedinspect.models.export import fill
@@ -14,6 +13,7 @@ from fedinspect.models.runtime import Detector, Outputs
 from fedinspect.photos.records import Photo
 from fedinspect.report import Report
 from fedinspect.task import Task
+from fedinspect.tensors import Tensors
 from fedinspect.validation import ValidationSet, categories_of
 
 
@@ -23,7 +23,7 @@ class Examiner:
     template: bytes
     validation: ValidationSet
 
-    def utility(self, weights: Weights) -> float:
+    def utility(self, weights: Tensors) -> float:
         """What pay is measured in: macro-F1 on the scoring part, at the model's best thresholds.
 
         A fixed threshold would pay whoever makes the model cry hazard.
@@ -34,12 +34,12 @@ class Examiner:
             return macro_f1(truth, outputs.labels[:, 0])
         return macro_f1(truth, thresholds.for_macro_f1(self.task, outputs, truth).verdicts)
 
-    def quality(self, weights: Weights) -> float:
+    def quality(self, weights: Tensors) -> float:
         """AP50 on the held-out part. Boxes outnumber verdicts, so it is the steadier sign."""
         photos = self.validation.parts.held_out
         return average_precision(photos, self._run(weights, photos))
 
-    def release(self, weights: Weights) -> tuple[bytes, Report]:
+    def release(self, weights: Tensors) -> tuple[bytes, Report]:
         task, parts = self.task, self.validation.parts
         photos = parts.scoring + parts.held_out
         outputs, truth = self._run(weights, photos), np.array(categories_of(task, photos))
@@ -57,7 +57,7 @@ class Examiner:
         )
         return fill(self.template, task, weights, chosen), report
 
-    def _run(self, weights: Weights, photos: Sequence[Photo]) -> Outputs:
+    def _run(self, weights: Tensors, photos: Sequence[Photo]) -> Outputs:
         detector = Detector(fill(self.template, self.task, weights, [0.0] * len(self.task.classes)))
         pairs = zip(self.validation.images(photos), photos, strict=True)
         return Outputs.join(

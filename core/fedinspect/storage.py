@@ -1,5 +1,6 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing files so that a crash never leaves one that passes for whole."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,13 +9,47 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+class Spool:
+    """A private file that is hashed as it grows. It keeps its first `offset` bytes."""
+
+    def __init__(self, path: Path, offset: int = 0) -> None:
+        self.path = path
+        self.file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        self.file.truncate(offset)
+        self.hash = hashlib.file_digest(self.file, "sha256") if offset else hashlib.sha256()
+
+    @property
+    def size(self) -> int:
+        return self.file.tell()
+
+    @property
+    def digest(self) -> str:
+        return self.hash.hexdigest()
+
+    def write(self, piece: bytes | memoryview) -> None:
+        self.file.write(piece)
+        self.hash.update(piece)
+
+    def sync(self) -> None:
+        self.file.flush()
+        os.fsync(self.file)
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def size_of(path: Path) -> int:
+    """0 if it is absent."""
+    return path.stat().st_size if path.exists() else 0
+
+
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that only its owner can read, and that takes the name `path` once it is complete."""
     path.parent.stat()  # so that a missing folder is named, and not the draft
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
-        with os.fdopen(handle, "wb") as file:
+        with os.fdopen(handle, "w+b") as file:
             yield file
             if durable:
                 file.flush()

@@ -97,6 +97,7 @@ class Training(Section):
     strategy: Literal["fedavg", "fedprox", "fedavgm"] = "fedavgm"
     proximal_weight: float = Field(0.01, ge=0)
     server_momentum: float = Field(0.5, ge=0, lt=1)
+    compress: bool = False
     seed: int = Field(0, ge=0)
 
     @model_validator(mode="before")
@@ -113,6 +114,7 @@ class Participation(Section):
 
     quorum: int = Field(2, ge=1)
     deadline_hours: float = Field(24.0, gt=0, le=24 * 365)
+    dispute_days: float = Field(90.0, ge=0, le=36_500)  # updates outlast the task by this long
 
 
 class FieldConditions(Section):

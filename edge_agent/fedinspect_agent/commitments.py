@@ -20,13 +20,19 @@ class Source(BaseModel, frozen=True):
     labelled: tuple[str, ...] | None = None  # the classes that this company draws, if not all
     aliases: tuple[str, ...] = ()
 
-    def read(self, task: Task, progress: Callable[[float], None] = lambda done: None) -> Collection:
+    def read(
+        self,
+        task: Task,
+        progress: Callable[[float], None] = lambda done: None,
+        threads: int | None = None,
+    ) -> Collection:
         collection = read_collection(
             self.photos,
             task.with_aliases(self.aliases),
             labels=self.labels,
             labelled=self.labelled,
             progress=progress,
+            threads=threads,
         )
         if not any(photo.boxes for photo in collection.photos):
             raise InputError(
@@ -47,16 +53,21 @@ def folder_of(home: Path, task: str) -> Path:
     return home / "tasks" / checked_name(task)
 
 
-def accept(home: Path, link: Link, offer: Offer, source: Source) -> Collection:
+def accept(
+    home: Path, link: Link, offer: Offer, source: Source, threads: int | None = None
+) -> Collection:
     """Join the task, once the photos have been read without an error."""
-    task = offer.contract.task
-    collection = source.read(task)
-    link.join(offer, len(collection.photos))
-    folder = folder_of(home, task.name)
+    collection = source.read(offer.contract.task, threads=threads)
+    commit(home, link, offer, source, len(collection.photos))
+    return collection
+
+
+def commit(home: Path, link: Link, offer: Offer, source: Source, photos: int) -> None:
+    link.join(offer, photos)
+    folder = folder_of(home, offer.contract.task.name)
     folder.mkdir(parents=True, exist_ok=True)
     commitment = Commitment(contract=offer.contract, source=source)
     write_whole(folder / "commitment.json", commitment.model_dump_json(indent=2).encode())
-    return collection
 
 
 def leave(home: Path, link: Link, task: str) -> None:

@@ -20,6 +20,7 @@ class Inbox:
         self.reports.put(wire.Progress(task=task))
         self.reported = 0.0
         self.latest: wire.Assignment | None = None
+        self.news = threading.Condition()
         self.arrivals: queue.SimpleQueue[wire.Assignment | grpc.RpcError | None] = (
             queue.SimpleQueue()
         )
@@ -43,6 +44,13 @@ class Inbox:
             self.reported = time.monotonic()
             self.reports.put(wire.Progress(round=assignment.round, done=done))
 
+    def rest(self, assignment: wire.Assignment, done: float, seconds: float) -> None:
+        """Wait that long, unless the assignment is withdrawn."""
+        self.reports.put(wire.Progress(round=assignment.round, done=done, resting=True))
+        with self.news:
+            if self.news.wait_for(lambda: self.latest is not assignment, seconds):
+                raise Superseded
+
     def close(self) -> None:
         self.stream.cancel()
         self.reports.put(None)
@@ -50,13 +58,18 @@ class Inbox:
     def _listen(self) -> None:
         try:
             for assignment in self.stream:
-                self.latest = assignment
+                self._note(assignment)
                 self.arrivals.put(assignment)
         except grpc.RpcError as error:
             if error.code() in (
                 grpc.StatusCode.FAILED_PRECONDITION,
                 grpc.StatusCode.UNAUTHENTICATED,
             ):
-                self.latest = None  # the company has left or was revoked
+                self._note(None)  # the company has left or was revoked
             self.arrivals.put(error)
         self.arrivals.put(None)
+
+    def _note(self, latest: wire.Assignment | None) -> None:
+        with self.news:
+            self.latest = latest
+            self.news.notify_all()

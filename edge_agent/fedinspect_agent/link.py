@@ -1,34 +1,30 @@
-"""The agent's connection to its gateway."""
+"""The calls that an agent makes to its gateway."""
 
 import hashlib
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import grpc
 from pydantic import ValidationError
 
 from fedinspect.contract import PURPOSE, Contract
+from fedinspect_agent.dialling import Dialler
 from fedinspect_proto import federation_pb2 as wire
-from fedinspect_proto import https
-from fedinspect_proto.enrolment import Identity
-from fedinspect_proto.envelopes import private_pem, unseal
-from fedinspect_proto.errors import ProtocolError
+from fedinspect_proto.envelopes import unseal
+from fedinspect_proto.errors import Disconnected, ProtocolError
 from fedinspect_proto.federation_pb2_grpc import FederationStub
-from fedinspect_proto.transport import CLIENT_OPTIONS, chunks_of, host_and_port
+from fedinspect_proto.transport import chunks_of
 
 CALL_SECONDS = 30
-MAX_MODEL_BYTES = 4 << 30
 
 Code = grpc.StatusCode
-PASSING = (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.INTERNAL)
+BROKEN = (Code.UNAVAILABLE, Code.CANCELLED, Code.DEADLINE_EXCEEDED, Code.INTERNAL, Code.UNKNOWN)
 
 
-class Disconnected(ProtocolError):
-    """The gateway cannot be reached just now."""
+class Refusal(ProtocolError):
+    """The gateway will not take this update."""
 
 
 class Superseded(Exception):
@@ -44,27 +40,21 @@ class Offer:
 
 
 class Link:
-    def __init__(self, identity: Identity) -> None:
-        self.membership = identity.membership
-        admission = self.membership.admission
-        self.company = admission.name
-        self.host = urlsplit(self.membership.url).hostname or ""
-        self.address = host_and_port(self.host, admission.grpc_port)
-        credentials = grpc.ssl_channel_credentials(
-            self.membership.authority.encode(),
-            private_pem(identity.key),
-            admission.certificate.encode(),
-        )
-        proxy = ("grpc.enable_http_proxy", int(self.host not in https.LOOPBACK))
-        self.channel = grpc.secure_channel(self.address, credentials, (*CLIENT_OPTIONS, proxy))
-        self.stub = FederationStub(self.channel)
+    def __init__(self, home: Path) -> None:
+        self.dialler = Dialler(home)
+        self.admission = self.dialler.identity.membership.admission
+        self.company = self.admission.name
+
+    @property
+    def stub(self) -> FederationStub:
+        return self.dialler.stub()
 
     def offers(self) -> dict[str, Offer]:
         with self.calling():
             answer: wire.Offers = self.stub.ListTasks(wire.Nothing(), timeout=CALL_SECONDS)
         offers = {}
         for each in answer.offers:
-            payload = unseal(PURPOSE, each.contract, self.membership.admission.signing_key)
+            payload = unseal(PURPOSE, each.contract, self.admission.signing_key)
             try:
                 contract = Contract.model_validate_json(payload)
             except ValidationError:
@@ -89,27 +79,23 @@ class Link:
         with self.calling():
             self.stub.Leave(wire.TaskName(task=task), timeout=CALL_SECONDS)
 
-    def download(self, task: str, model: str) -> bytes:
-        content = bytearray()
+    def earnings(self, task: str) -> wire.Earnings:
         with self.calling():
-            for chunk in self.stub.Download(wire.ModelRequest(task=task, model=model)):
-                content += chunk.data
-                if len(content) > MAX_MODEL_BYTES:
-                    raise ProtocolError("the gateway's model is larger than the limit of 4 GiB")
-        if hashlib.sha256(content).hexdigest() != model:
-            raise ProtocolError("the gateway sent a model that does not match its hash")
-        return bytes(content)
-
-    def upload(self, task: str, assignment: wire.Assignment, update: Path) -> None:
-        with update.open("rb") as file, self.calling():
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-            manifest = wire.Manifest(
-                task=task,
-                round=assignment.round,
-                model=assignment.model,
-                digest=digest,
-                size=file.tell(),
+            own: wire.Earnings = self.stub.GetEarnings(
+                wire.TaskName(task=task), timeout=CALL_SECONDS
             )
+        return own
+
+    def download(self, task: str, model: str, offset: int = 0) -> Iterator[bytes]:
+        request, stub = wire.ModelRequest(task=task, model=model, offset=offset), self.stub
+        with self.calling():
+            for chunk in stub.Download(request):
+                yield chunk.data
+
+    def upload(self, manifest: wire.Manifest, update: Path, resume: bool = False) -> None:
+        with self.calling():
+            if resume:
+                manifest.offset = self.stub.Received(manifest, timeout=CALL_SECONDS).size
             self.stub.Upload(_parts(manifest, update))
 
     @contextmanager
@@ -117,31 +103,31 @@ class Link:
         try:
             yield
         except grpc.RpcError as error:
-            code, details = error.code(), error.details() or ""
-            if code == Code.ABORTED:
-                raise Superseded from None
-            if code in PASSING:
-                cause = self._diagnosis() or details
-                raise Disconnected(f"cannot reach the gateway at {self.address}: {cause}") from None
-            if code == Code.UNIMPLEMENTED:
-                raise ProtocolError("the gateway is older than this agent: upgrade it") from None
-            raise ProtocolError(details) from None
+            raise self._meaning(error.code(), error.details() or "") from None
 
-    def _diagnosis(self) -> str | None:
-        """gRPC calls most failures "Socket closed", so this shakes hands to learn the cause."""
-        context = https.trusting(self.membership.authority)
-        context.set_alpn_protocols(["h2"])
-        port = self.membership.admission.grpc_port
-        try:
-            with socket.create_connection((self.host, port), timeout=3) as plain:
-                context.wrap_socket(plain, server_hostname=self.host).close()
-        except OSError as error:
-            return https.cause_of(error)
-        return None
+    def _meaning(self, code: Code, details: str) -> Exception:
+        if code in BROKEN:
+            self.dialler.hang_up()
+            cause = self.dialler.diagnosis() or details
+            return Disconnected(f"cannot reach the gateway at {self.dialler.address}: {cause}")
+        match code:
+            case Code.ABORTED:
+                return Superseded()
+            case Code.INVALID_ARGUMENT:
+                return Refusal(details)
+            case Code.PERMISSION_DENIED:  # the certificate has expired
+                self.dialler.hang_up()
+                return Disconnected(details)
+            case Code.RESOURCE_EXHAUSTED:
+                return Disconnected(details)
+            case Code.UNIMPLEMENTED:
+                return ProtocolError("the gateway does not know this call: upgrade the older side")
+        return ProtocolError(details)
 
 
 def _parts(manifest: wire.Manifest, update: Path) -> Iterator[wire.UpdatePart]:
     yield wire.UpdatePart(manifest=manifest)
     with update.open("rb") as file:
+        file.seek(manifest.offset)
         for chunk in chunks_of(file):
             yield wire.UpdatePart(data=chunk)

@@ -7,18 +7,23 @@ from fedinspect.photos.files import find_photos
 from fedinspect.storage import write_whole
 from fedinspect_agent.commitments import Source, accept, commitments_in
 from fedinspect_agent.link import Link
-from fedinspect_proto.enrolment import Identity, Invitation, enrol
+from fedinspect_proto.enrolment import Invitation, enrol
 from fedinspect_proto.errors import ProtocolError
 
 
-def connect(home: Path, invitation: Invitation | None = None, source: Source | None = None) -> Link:
+def connect(
+    home: Path,
+    invitation: Invitation | None = None,
+    source: Source | None = None,
+    threads: int | None = None,
+) -> Link:
     """Enrol if invited. With photos, also accept the contract that the invitation carries."""
     if source:
         if invitation is None or invitation.task is None:
             raise InputError("no invitation names a task for these photos: use `agent accept TASK`")
         find_photos(source.photos)  # a mistyped folder should not use up the invitation
     newcomer = invitation is not None and enrol(home, invitation, "company", write_whole)
-    link = Link(Identity.load(home))
+    link = Link(home)
     if source and invitation and invitation.task:
         # A service repeats its start command, and must come up even while the gateway is away.
         accepted = {each.contract.task.name: each.source for each in commitments_in(home)}
@@ -26,5 +31,5 @@ def connect(home: Path, invitation: Invitation | None = None, source: Source | N
             offer = link.offer(invitation.task)
             if offer.digest != invitation.contract:
                 raise ProtocolError("the task's contract is not the one in the invitation")
-            accept(home, link, offer, source)
+            accept(home, link, offer, source, threads)
     return link

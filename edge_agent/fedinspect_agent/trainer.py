@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fedinspect.aggregation import Weights
 from fedinspect.errors import InputError
 from fedinspect.photos.records import Collection
+from fedinspect.tensors import Tensors
 from fedinspect_agent.commitments import Commitment
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,10 @@ class Trainer(Protocol):
     def __call__(
         self,
         commitment: Commitment,
-        base: Weights,
+        base: Tensors,
         round_number: int,
         progress: Callable[[float], None],
-    ) -> Weights:
+    ) -> Tensors:
         """The update. `progress` raises once the work is no longer wanted."""
 
 
@@ -37,10 +37,10 @@ class PhotoTrainer:
     def __call__(
         self,
         commitment: Commitment,
-        base: Weights,
+        base: Tensors,
         round_number: int,
         progress: Callable[[float], None],
-    ) -> Weights:
+    ) -> Tensors:
         # Imported late, so that the agent's other commands start at once.
         import torch
 
@@ -53,13 +53,15 @@ class PhotoTrainer:
             collection = self._photos(commitment, progress)
             counts = len(collection.photos), len(collection.skipped)
             log.info("task %s, round %d: %d photos, %d skipped", task.name, round_number, *counts)
-            return train_round(task, collection, base, round_number, self.company, progress)
+            return train_round(task, collection, dict(base), round_number, self.company, progress)
 
     def _photos(self, commitment: Commitment, progress: Callable[[float], None]) -> Collection:
         """Read anew each round. A half-copied label file should not take the company offline."""
         task = commitment.contract.task
         try:
-            self.latest[task.name] = commitment.source.read(task, lambda _: progress(0))
+            self.latest[task.name] = commitment.source.read(
+                task, lambda _: progress(0), self.threads
+            )
         except InputError as error:
             if task.name not in self.latest:
                 raise

@@ -5,54 +5,69 @@ import queue
 import random
 import threading
 import time
+from collections import ChainMap
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from safetensors.numpy import load, save
+import filelock
 
+from fedinspect.aggregation import as_sent
 from fedinspect.errors import InputError
-from fedinspect.storage import write_whole
+from fedinspect.tensors import Tensors
 from fedinspect_agent.commitments import Commitment, commitments_in, folder_of
+from fedinspect_agent.hours import Hours
 from fedinspect_agent.inbox import Inbox
-from fedinspect_agent.link import Disconnected, Link, Superseded
+from fedinspect_agent.link import Link, Refusal, Superseded
+from fedinspect_agent.shelf import Shelf, digest_of
 from fedinspect_agent.trainer import Trainer
 from fedinspect_proto import federation_pb2 as wire
-from fedinspect_proto.errors import ProtocolError
+from fedinspect_proto.errors import Disconnected
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
+# The clock is read again this often during a rest, since it may be set or change for the summer.
+REST_SECONDS = 20
 
 log = logging.getLogger(__name__)
 
 
-def work(home: Path, link: Link, trainer: Trainer) -> None:
+def work(home: Path, link: Link, trainer: Trainer, hours: Hours | None = None) -> None:
     """One task's error does not stop the others. It is raised when they have ended."""
     if not (commitments := commitments_in(home)):
         raise InputError("no contract is accepted yet: see `fedinspect agent tasks` and `accept`")
+    try:
+        lock = filelock.FileLock(home / "lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"another agent is running in {home}") from None
     endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
     def serve(commitment: Commitment) -> None:
         try:
-            Duty(folder_of(home, commitment.contract.task.name), link, commitment, trainer).serve()
+            shelf = Shelf(folder_of(home, commitment.contract.task.name) / "round")
+            Duty(shelf, link, commitment, trainer, hours or Hours()).serve()
             endings.put(None)
         except Exception as error:
             if len(commitments) > 1:
                 log.error("task %s: %s", commitment.contract.task.name, error)
             endings.put(error)
 
-    for commitment in commitments:
-        threading.Thread(target=serve, args=[commitment], daemon=True).start()
-    if errors := [error for _ in commitments if (error := endings.get())]:
-        raise errors[0]
+    with lock:
+        for commitment in commitments:
+            threading.Thread(target=serve, args=[commitment], daemon=True).start()
+        if errors := [error for _ in commitments if (error := endings.get())]:
+            raise errors[0]
 
 
 @dataclass(frozen=True)
 class Duty:
-    folder: Path
+    shelf: Shelf
     link: Link
     commitment: Commitment
     trainer: Trainer
+    hours: Hours
 
     @property
     def task(self) -> str:
@@ -64,8 +79,9 @@ class Duty:
             try:
                 with closing(Inbox(self.link, self.task)) as inbox:
                     for assignment in inbox:
+                        if assignment.round or assignment.over:
+                            self.shelf.clear_for(assignment)
                         if assignment.over:
-                            self._discard_updates()
                             log.info("task %s: training is over", self.task)
                             return
                         if assignment.round:
@@ -80,23 +96,31 @@ class Duty:
 
     def _fulfil(self, assignment: wire.Assignment, inbox: Inbox) -> None:
         """The update is kept on disk until it is delivered, so no round is trained twice."""
-        if not assignment.model.isalnum():
-            raise ProtocolError("the gateway named its model wrongly")
-        update = self.folder / f"{assignment.round}-{assignment.model}.update"
-        if not update.exists():
-            self._discard_updates()
-            base = load(self.link.download(self.task, assignment.model))
-            progress = partial(inbox.report, assignment)
-            write_whole(
-                update, save(self.trainer(self.commitment, base, assignment.round, progress))
-            )
+        earlier = self.shelf.finished(assignment)
+        update = earlier or self.shelf.store(assignment, self._train(assignment, inbox))
+        manifest = wire.Manifest(
+            task=self.task,
+            round=assignment.round,
+            model=assignment.model,
+            digest=digest_of(update),
+            size=update.stat().st_size,
+        )
         try:
-            self.link.upload(self.task, assignment, update)
-        except ProtocolError as error:
-            if not isinstance(error, Disconnected):
-                update.unlink()  # refused: a restart should train anew
-            raise
+            self.link.upload(manifest, update, resume=earlier is not None)
+        except Refusal as error:
+            update.unlink()  # a restart, perhaps with other photos, should train anew
+            log.error("task %s, round %d: %s", self.task, assignment.round, error)
 
-    def _discard_updates(self) -> None:
-        for update in (*self.folder.glob("*.update"), *self.folder.glob(".partial-*")):
-            update.unlink()
+    def _train(self, assignment: wire.Assignment, inbox: Inbox) -> Tensors:
+        def progress(done: float) -> None:
+            while not self.hours.include(datetime.now().time()):
+                inbox.rest(assignment, done, REST_SECONDS)
+            inbox.report(assignment, done)
+
+        download = partial(self.link.download, self.task)
+        digests = filter(None, (assignment.model, assignment.frozen))
+        parts: list[Any] = [self.shelf.model(digest, download) for digest in digests]
+        progress(0)
+        update = self.trainer(self.commitment, ChainMap(*parts), assignment.round, progress)
+        settings = self.commitment.contract.task.training
+        return as_sent(settings, {name: update[name] for name in parts[0]})

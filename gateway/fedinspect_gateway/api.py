@@ -1,9 +1,12 @@
 """The HTTPS port: enrolment for the invited, metrics for Prometheus, the rest for the operator."""
 
+import asyncio
+import io
 import logging
 import secrets
+from datetime import timedelta
 from functools import partial
-from typing import cast
+from typing import IO, Any, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -11,31 +14,44 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from fedinspect.contract import Contract
-from fedinspect.errors import InputError, explain
-from fedinspect.task import checked_name
-from fedinspect_gateway import ledger
+from fedinspect.errors import InputError, describe, explain
+from fedinspect_gateway import backup, ledger
 from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.members import Member
 from fedinspect_gateway.parts import Parts
+from fedinspect_gateway.rates import Rate
 from fedinspect_gateway.relay import relay
 from fedinspect_gateway.rounds import Cancelled, Left
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.schemas import Invitee, Publication
 from fedinspect_proto import enrolment
-from fedinspect_proto.enrolment import Admission, Application, Invitation, Role
+from fedinspect_proto.enrolment import (
+    Admission,
+    Application,
+    Certificate,
+    Invitation,
+    Renewal,
+    Role,
+)
 from fedinspect_proto.envelopes import load_public, public_pem
 from fedinspect_proto.errors import ProtocolError
 from fedinspect_proto.feedback import WEBSOCKET_PATH
 
 MAX_BODY_BYTES = 2 << 20
-MAX_VALIDATION_BYTES = 64 << 30
+MAX_UPLOAD_BYTES = 64 << 30
+# These check their own callers.
+OPEN_ROUTES = (enrolment.ROUTE, enrolment.RENEWAL_ROUTE, WEBSOCKET_PATH)
+CALLS_A_SECOND = 100  # from one address, without a token
+STATUSES_A_SECOND = 10
 
 log = logging.getLogger(__name__)
 
 
 class Api:
-    def __init__(self, parts: Parts, url: str, grpc_port: int) -> None:
+    def __init__(self, parts: Parts, url: str, grpc_port: int, certificate_life: timedelta) -> None:
         self.parts, self.url, self.grpc_port = parts, url, grpc_port
+        self.certificate_life = certificate_life
+        self.rate = Rate(CALLS_A_SECOND)
 
     def application(self, broker_port: int) -> web.Application:
         app = web.Application(middlewares=[self.guard], client_max_size=MAX_BODY_BYTES)
@@ -43,12 +59,14 @@ class Api:
         app.add_routes(
             [
                 web.post(enrolment.ROUTE, self.enrol),
+                web.post(enrolment.RENEWAL_ROUTE, self.renew),
                 web.get(WEBSOCKET_PATH, partial(relay, broker_port)),
                 web.get("/metrics", self.metrics),
                 web.get(members, self.members),
                 web.post(members, self.invite),
                 web.delete(members + "/{name}", self.revoke),
-                web.post("/api/v1/validation-sets", self.add_validation),
+                web.get("/api/v1/backup", self.backup),
+                web.post("/api/v1/uploads", self.upload),
                 web.get("/api/v1/tasks", self.tasks),
                 web.post("/api/v1/tasks", self.publish),
                 web.get(task, self.status),
@@ -64,12 +82,14 @@ class Api:
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A route is the operator's unless it is named here. These two check their own callers."""
-        if request.path not in (enrolment.ROUTE, WEBSOCKET_PATH):
-            home = self.parts.home
-            token = home.metrics_token if request.path == "/metrics" else home.operator_token
-            given = request.headers.get("Authorization", "").encode(errors="replace")
-            if not secrets.compare_digest(given, f"Bearer {token}".encode()):
+        home = self.parts.home
+        token = home.metrics_token if request.path == "/metrics" else home.operator_token
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        if not secrets.compare_digest(given, f"Bearer {token}".encode()):
+            if not await self.rate.allows(request.remote or ""):
+                limit = f"this address is past its {CALLS_A_SECOND} calls a second"
+                raise web.HTTPTooManyRequests(text=limit)
+            if request.path not in OPEN_ROUTES:
                 raise web.HTTPUnauthorized(text="the gateway does not know this token")
         try:
             return await handler(request)
@@ -80,7 +100,9 @@ class Api:
         except ConnectionError:
             return web.Response(status=499)  # the caller has gone
         except OSError as error:
-            raise web.HTTPInsufficientStorage(text=f"the gateway failed: {error}") from None
+            log.error("%s failed: %s", request.raw_path, describe(error))
+            cause = error.strerror or error  # without the path
+            raise web.HTTPInsufficientStorage(text=f"the gateway failed: {cause}") from None
 
     async def enrol(self, request: web.Request) -> web.Response:
         envelope, home = await request.read(), self.parts.home
@@ -94,10 +116,19 @@ class Api:
                 name=member.name,
                 signing_key=public_pem(home.signing_key.public_key()),
                 grpc_port=self.grpc_port,
-                certificate=home.authority.for_company(member.name, key) if is_company else "",
+                certificate=self._certificate(member) if is_company else None,
                 password="" if is_company else password,
             )
         )
+
+    async def renew(self, request: web.Request) -> web.Response:
+        """The enrolled key is the proof, so a company that was away past expiry can come back."""
+        envelope = await request.read()
+        name = Renewal.unverified(envelope).company
+        if (member := self.parts.roster.find("company", name)) is None:
+            raise InputError(f"the operator has revoked {name[:100]}")
+        Renewal.verified(envelope, member.public_key)
+        return _json(self._certificate(member))
 
     async def metrics(self, _: web.Request) -> web.Response:
         body = generate_latest(self.parts.metrics.registry)
@@ -127,22 +158,27 @@ class Api:
                 runner.handle(Left(name))
         return _json(None)
 
-    async def add_validation(self, request: web.Request) -> web.Response:
-        blobs = self.parts.home.blobs
-        async with blobs.receiving(request.content.iter_any(), MAX_VALIDATION_BYTES) as arrival:
-            blobs.keep(arrival)
-        return _json(arrival.digest)
+    async def backup(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "application/zip"})
+        await response.prepare(request)
+        await asyncio.to_thread(backup.write, self.parts.home, _file_for(response))
+        return response
+
+    async def upload(self, request: web.Request) -> web.Response:
+        uploads = self.parts.home.uploads
+        with uploads.draft() as spool:
+            async for chunk in request.content.iter_any():
+                if spool.size + len(chunk) > MAX_UPLOAD_BYTES:
+                    raise InputError("the upload is larger than the limit of 64 GiB")
+                spool.write(chunk)
+            return _json(await asyncio.to_thread(uploads.keep, spool))
 
     async def tasks(self, _: web.Request) -> web.Response:
         return _json([runner.status() for runner in self.parts.tasks.runners.values()])
 
     async def publish(self, request: web.Request) -> web.Response:
         asked = Publication.model_validate_json(await request.read())
-        if not self.parts.home.blobs.path(asked.validation).exists():
-            raise InputError("upload the validation set first")
-        contract = Contract(task=asked.task, validation=asked.validation, continues=asked.continues)
-        runner = await self.parts.tasks.publish(contract, list(map(checked_name, asked.expected)))
-        return _json(runner.status())
+        return _json((await self.parts.tasks.publish(asked)).status())
 
     async def status(self, request: web.Request) -> web.Response:
         return _json(self._runner(request).status())
@@ -152,10 +188,12 @@ class Api:
         runner = self._runner(request)
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
         await response.prepare(request)
-        async for state in runner.changes():
-            await response.write(to_json(runner.status()) + b"\n")
-            if state.finished or state.cancelled:
+        async for _ in runner.changes.rings():
+            status = runner.status()
+            await response.write(to_json(status) + b"\n")
+            if status.phase in ("finished", "cancelled"):
                 break
+            await asyncio.sleep(1 / STATUSES_A_SECOND)
         return response
 
     async def cancel(self, request: web.Request) -> web.Response:
@@ -166,7 +204,7 @@ class Api:
         runner = self._runner(request)
         if runner.state.release is None:
             raise InputError(f"{runner.task.name} has not released a model")
-        return web.FileResponse(self.parts.home.blobs.path(runner.state.release.blob))
+        return web.FileResponse(runner.blobs.path(runner.state.release.blob))
 
     async def contributions(self, request: web.Request) -> web.Response:
         return _json(contributions_of(self._runner(request).state))
@@ -175,6 +213,10 @@ class Api:
         runner, close = self._runner(request), request.method == "POST"
         earned = contributions_of(runner.state)
         return _json(ledger.settle(self.parts.home.database, runner.task, earned, close))
+
+    def _certificate(self, company: Member) -> Certificate:
+        key = load_public(company.public_key)
+        return self.parts.home.authority.for_company(company.name, key, self.certificate_life)
 
     def _runner(self, request: web.Request) -> Runner:
         return self.parts.tasks[request.match_info["task"]]
@@ -186,3 +228,18 @@ def _role(request: web.Request) -> Role:
 
 def _json(value: object) -> web.Response:
     return web.Response(body=to_json(value), content_type="application/json")
+
+
+def _file_for(response: web.StreamResponse) -> IO[bytes]:
+    """For another thread to write to, as fast as the caller reads."""
+    loop = asyncio.get_running_loop()
+
+    class Body(io.RawIOBase):
+        def write(self, data: Any) -> int:
+            asyncio.run_coroutine_threadsafe(response.write(bytes(data)), loop).result()
+            return len(data)
+
+        def writable(self) -> bool:
+            return True
+
+    return io.BufferedWriter(Body(), 1 << 20)

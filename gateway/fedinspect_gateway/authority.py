@@ -1,6 +1,7 @@
 """The gateway's certificate authority."""
 
 import ipaddress
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,12 +15,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedinspect.errors import InputError
 from fedinspect.storage import write_whole
+from fedinspect_proto.enrolment import Certificate
 from fedinspect_proto.envelopes import PrivateKey, load_private, new_key, private_pem
 
 NAME = "fedinspect gateway authority"
 AUTHORITY_LIFE = timedelta(days=20 * 365)
-LEAF_LIFE = timedelta(days=825)  # the most that Apple's devices accept
 CLOCK_SLACK = timedelta(days=1)
+RENEWAL_AGE = 1 / 3  # of a certificate's life
 
 
 def stored_key(path: Path) -> PrivateKey:
@@ -46,32 +48,33 @@ class Authority:
             write_whole(certificate_file, _signed(builder, key).encode())
         return cls(key, certificate_file.read_text())
 
-    def for_company(self, name: str, key: EllipticCurvePublicKey) -> str:
-        return _signed(_leaf(name, key, ExtendedKeyUsageOID.CLIENT_AUTH), self.key)
+    def for_company(self, name: str, key: EllipticCurvePublicKey, life: timedelta) -> Certificate:
+        pem = _signed(_leaf(name, key, ExtendedKeyUsageOID.CLIENT_AUTH, life), self.key)
+        return Certificate(pem=pem, renew_at=time.time() + RENEWAL_AGE * life.total_seconds())
 
-    def for_server(self, hosts: Sequence[str], key: EllipticCurvePublicKey) -> str:
-        builder = _leaf("fedinspect gateway", key, ExtendedKeyUsageOID.SERVER_AUTH)
+    def for_server(self, hosts: Sequence[str], key: EllipticCurvePublicKey, life: timedelta) -> str:
+        builder = _leaf("fedinspect gateway", key, ExtendedKeyUsageOID.SERVER_AUTH, life)
         names = x509.SubjectAlternativeName(map(_alternative_name, dict.fromkeys(hosts)))
         return _signed(builder.add_extension(names, critical=False), self.key)
 
 
 def _builder(name: str, key: EllipticCurvePublicKey, life: timedelta) -> x509.CertificateBuilder:
-    start = datetime.now(UTC) - CLOCK_SLACK
+    now = datetime.now(UTC)
     return x509.CertificateBuilder(
         issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, NAME)]),
         subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]),
         public_key=key,
         serial_number=x509.random_serial_number(),
-        not_valid_before=start,
-        not_valid_after=start + life,
+        not_valid_before=now - CLOCK_SLACK,
+        not_valid_after=now + life,
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 
 def _leaf(
-    name: str, key: EllipticCurvePublicKey, use: x509.ObjectIdentifier
+    name: str, key: EllipticCurvePublicKey, use: x509.ObjectIdentifier, life: timedelta
 ) -> x509.CertificateBuilder:
     return (
-        _builder(name, key, LEAF_LIFE)
+        _builder(name, key, life)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([use]), critical=False)
     )

@@ -1,60 +1,63 @@
 """Models, updates and validation sets on disk, each named by the SHA-256 of its bytes."""
 
-import asyncio
-import hashlib
-import os
-import tempfile
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+import secrets
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedinspect.errors import InputError
-from fedinspect.storage import sync_folder, write_whole
+from fedinspect.storage import Spool, sync_folder
+from fedinspect.tensors import TensorFile
 
-
-@dataclass(frozen=True)
-class Arrival:
-    """Bytes that have come in whole, and are dropped unless they are kept."""
-
-    path: Path
-    digest: str
+DRAFT = ".partial-"
 
 
 @dataclass(frozen=True)
 class Blobs:
+    """One task's. Files whose names begin with a dot are not blobs yet."""
+
     folder: Path
+
+    def create(self) -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(self.folder.parent)
 
     def path(self, digest: str) -> Path:
         return self.folder / digest
 
-    def put(self, content: bytes) -> str:
-        digest = hashlib.sha256(content).hexdigest()
-        write_whole(self.path(digest), content)
-        return digest
+    def tensors(self, digest: str) -> TensorFile:
+        return TensorFile(self.path(digest))
 
-    @asynccontextmanager
-    async def receiving(self, chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[Arrival]:
-        handle, name = tempfile.mkstemp(dir=self.folder, prefix=".partial-")
-        digest = hashlib.sha256()
+    @contextmanager
+    def draft(self) -> Iterator[Spool]:
+        """A new file, which is dropped unless it is kept."""
+        path = self.folder / f"{DRAFT}{secrets.token_hex(8)}"
         try:
-            with os.fdopen(handle, "wb") as file:
-                async for chunk in chunks:
-                    if file.tell() + len(chunk) > limit:
-                        raise InputError(f"it is larger than the limit of {limit:,} bytes")
-                    digest.update(chunk)
-                    file.write(chunk)
-                file.flush()
-                await asyncio.to_thread(os.fsync, handle)
-            yield Arrival(Path(name), digest.hexdigest())
+            with closing(Spool(path)) as spool:
+                yield spool
         finally:
-            Path(name).unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
-    def keep(self, arrival: Arrival) -> None:
-        arrival.path.replace(self.path(arrival.digest))
+    def keep(self, spool: Spool) -> str:
+        """Its digest, once it would survive a power cut."""
+        spool.sync()
+        spool.path.replace(self.path(spool.digest))
         sync_folder(self.folder)
+        return spool.digest
 
-    def sweep(self) -> None:
-        """Remove what a crash left half written."""
-        for leftover in self.folder.glob(".partial-*"):
-            leftover.unlink()
+    def put(self, pieces: Iterable[bytes | memoryview]) -> str:
+        with self.draft() as spool:
+            for piece in pieces:
+                spool.write(piece)
+            return self.keep(spool)
+
+    def share(self, digest: str, other: "Blobs") -> None:
+        if not other.path(digest).exists():
+            other.path(digest).hardlink_to(self.path(digest))
+            sync_folder(other.folder)
+
+    def keep_only(self, digests: Container[str | None]) -> None:
+        for path in self.folder.iterdir():
+            if path.name not in digests:
+                path.unlink(missing_ok=True)
+        sync_folder(self.folder)

@@ -59,14 +59,22 @@ class Topics(BaseTopicPlugin):
 class ForgetfulBroker(Broker):
     """Keeps nothing once a client has gone: the outbox and the receipts make delivery sure."""
 
+    def __init__(self, config: BrokerConfig, roster: Roster) -> None:
+        super().__init__(config)
+        self.roster = roster
+
     async def retain_message(self, *_: Any, **__: Any) -> None:
         """amqtt would show a retained message to other users."""
 
     async def _handle_client_session(
         self, reader: Any, writer: Any, session: Any, *rest: Any
     ) -> None:
+        def cut() -> object:
+            return asyncio.ensure_future(writer.close())
+
         try:
-            await super()._handle_client_session(reader, writer, session, *rest)
+            with self.roster.connected("device", session.username or "", cut):
+                await super()._handle_client_session(reader, writer, session, *rest)
         finally:
             if self.sessions.get(session.client_id, [None])[0] is session:
                 await self._delete_session(session.client_id)
@@ -85,7 +93,7 @@ async def serve_broker(roster: Roster) -> AsyncIterator[BrokerAddress]:
         listeners={"default": ListenerConfig(type=ListenerType.EXTERNAL)},
         plugins={f"{__name__}.Logins": {"check": check}, f"{__name__}.Topics": {}},
     )
-    broker = ForgetfulBroker(config)
+    broker = ForgetfulBroker(config, roster)
     await broker.start()
     # amqtt's own listener cannot tell which free port it was given.
     connected = partial(broker.stream_connected, listener_name="default")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedinspect.shapley import exact_values, shares_of
-from fedinspect_gateway.rounds import State
+from fedinspect_gateway.state import State
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,12 @@ class Contributions:
 
 def contributions_of(state: State) -> Contributions:
     """Negative values are floored once, in the shares, after summing over the rounds."""
-    by_round = []
-    utility = state.first_utility
+    by_round: list[dict[str, float]] = []
+    utility = state.start.utility
     for each in state.rounds[: state.chosen]:
+        if each.set_aside:
+            by_round.append({})
+            continue
         if each.utilities is None:
             break
         values = exact_values([utility, *each.utilities])
@@ -42,5 +45,5 @@ def contributions_of(state: State) -> Contributions:
     companies = {name: Contribution(totals[name], shares[name]) for name in sorted(totals)}
     inherited = sum(state.inherited.values())
     return Contributions(
-        companies, by_round, state.first_utility, utility, inherited, state.finished
+        companies, by_round, state.start.utility, utility, inherited, state.finished
     )

@@ -1,10 +1,15 @@
-"""The tables."""
+"""The tables. A change to them needs a revision in `migrations/versions`."""
 
+import sqlite3
 from pathlib import Path
-from sqlite3 import Connection
 
 import sqlalchemy as sql
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, Text
+
+from fedinspect.errors import InputError
 
 schema = sql.MetaData()
 
@@ -13,6 +18,14 @@ tasks = sql.Table(
     schema,
     Column("name", Text, primary_key=True),
     Column("contract", LargeBinary, nullable=False),  # the signed envelope
+    Column("state", LargeBinary, nullable=False),  # JSON, without the rounds
+)
+
+rounds = sql.Table(
+    "rounds",
+    schema,
+    Column("task", ForeignKey("tasks.name"), primary_key=True),
+    Column("number", Integer, primary_key=True),
     Column("state", LargeBinary, nullable=False),  # JSON
 )
 
@@ -63,9 +76,22 @@ def open_database(path: Path) -> sql.Engine:
     engine = sql.create_engine(sql.URL.create("sqlite", database=str(path)))
 
     @sql.event.listens_for(engine, "connect")
-    def configure(connection: Connection, _: object) -> None:
+    def configure(connection: sqlite3.Connection, _: object) -> None:
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
 
-    schema.create_all(engine)
+    @sql.event.listens_for(engine, "handle_error")
+    def as_disk_fault(failure: sql.engine.ExceptionContext) -> None:
+        """So that callers treat a full disk alike, whichever file met it."""
+        if isinstance(failure.original_exception, sqlite3.OperationalError):
+            raise OSError(str(failure.original_exception))
+
+    with engine.begin() as connection:
+        connection.exec_driver_sql("BEGIN")  # sqlite3 would commit each CREATE by itself
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "fedinspect_gateway:migrations")
+        try:
+            command.upgrade(settings, "head")
+        except CommandError:
+            raise InputError(f"a newer fedinspect wrote {path}: upgrade this one") from None
     return engine

@@ -3,26 +3,23 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
 
-import grpc
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from grpc import StatusCode
 
 from fedinspect.errors import InputError
+from fedinspect.storage import size_of
+from fedinspect_gateway import intake, ledger
+from fedinspect_gateway.callers import Callers, Context
+from fedinspect_gateway.contributions import contributions_of
 from fedinspect_gateway.parts import Parts
-from fedinspect_gateway.rounds import Joined, Left, Refused, Round, State, Submitted
+from fedinspect_gateway.rounds import Joined, Left, Refused
 from fedinspect_gateway.runner import Runner
+from fedinspect_gateway.state import Round, State
+from fedinspect_gateway.status import Activity
 from fedinspect_proto import federation_pb2 as wire
-from fedinspect_proto.envelopes import public_pem
 from fedinspect_proto.transport import chunks_of
 
-# An update has the tensors of the model, so only its header can be larger.
-HEADER_SLACK = 1 << 16
-
-Context = grpc.aio.ServicerContext[Any, Any]
+REPORTS_A_SECOND = 20
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +27,12 @@ log = logging.getLogger(__name__)
 class Federation:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
+        self.admitted = Callers(parts.roster).admitted
         self.streams: dict[tuple[str, str], Context] = {}
         self.uploading: set[tuple[str, str]] = set()
 
     async def ListTasks(self, _: wire.Nothing, context: Context) -> wire.Offers:
-        async with self._calling(context) as company:
+        async with self.admitted(context) as company:
             return wire.Offers(
                 offers=[
                     wire.Offer(
@@ -47,7 +45,7 @@ class Federation:
             )
 
     async def Join(self, acceptance: wire.Acceptance, context: Context) -> wire.Nothing:
-        async with self._calling(context) as company:
+        async with self.admitted(context) as company:
             runner = self.parts.tasks[acceptance.task]
             if acceptance.contract != runner.contract_digest:
                 raise InputError("that is not this task's contract")
@@ -58,116 +56,100 @@ class Federation:
             return wire.Nothing()
 
     async def Leave(self, request: wire.TaskName, context: Context) -> wire.Nothing:
-        async with self._calling(context) as company:
-            self.parts.tasks[request.task].handle(Left(company))
+        async with self.admitted(context) as company:
+            runner = self.parts.tasks[request.task]
+            if company in (*runner.state.members, *runner.state.expected):
+                runner.handle(Left(company))
+                log.info("task %s: %s left", runner.task.name, company)
             return wire.Nothing()
 
-    async def Work(
-        self, reports: AsyncIterator[wire.Progress], context: Context
-    ) -> AsyncIterator[wire.Assignment]:
-        async with self._calling(context) as company:
+    async def Work(self, reports: AsyncIterator[wire.Progress], context: Context) -> None:
+        async with self.admitted(context) as company:
             runner = self._joined(company, (await anext(reports, wire.Progress())).task)
             stream = runner.task.name, company
             self.streams[stream] = context
-            runner.progress[company] = (0, 0.0)
-            runner.notify()
+            runner.activity[company] = Activity()
+            runner.changes.ring()
             listener = asyncio.create_task(_follow(reports, runner, company))
             try:
                 sent = None
-                async for state in runner.changes():
-                    if company not in state.members:
-                        await self._company(context)  # says so if it was revoked
+                async for _ in runner.turns.rings():
+                    if company not in runner.state.members:
                         raise InputError(f"{company} has left {runner.task.name}")
-                    if (assignment := _assignment(state, company)) != sent:
-                        yield (sent := assignment)
-                    if assignment.over:
-                        return
+                    if (assignment := _assignment(runner.state, company)) and assignment != sent:
+                        await context.write(sent := assignment)
+                        if assignment.over:
+                            return
             finally:
                 listener.cancel()
                 # An agent may have dialled again before its dead stream was noticed.
                 if self.streams.get(stream) is context:
-                    del self.streams[stream], runner.progress[company]
-                    runner.notify()
+                    del self.streams[stream], runner.activity[company]
+                    runner.changes.ring()
 
-    async def Download(
-        self, request: wire.ModelRequest, context: Context
-    ) -> AsyncIterator[wire.Chunk]:
-        async with self._calling(context) as company:
-            await _due(self._joined(company, request.task), company, request.model, context)
-            with self.parts.home.blobs.path(request.model).open("rb") as file:
+    async def Download(self, request: wire.ModelRequest, context: Context) -> None:
+        async with self.admitted(context) as company:
+            runner = self._joined(company, request.task)
+            current = runner.state.awaits(company)
+            # These two are the only blobs that a company can ever fetch.
+            if not current or request.model not in (
+                current.base.weights,
+                runner.state.start.frozen,
+            ):
+                await context.abort(StatusCode.ABORTED, "no open round starts from that model")
+            path = runner.blobs.path(request.model)
+            with path.open("rb") as file:
+                file.seek(min(request.offset, size_of(path)))
                 for chunk in chunks_of(file):
-                    yield wire.Chunk(data=chunk)
+                    await context.write(wire.Chunk(data=chunk))
+
+    async def Received(self, manifest: wire.Manifest, context: Context) -> wire.Size:
+        async with self.admitted(context) as company:
+            runner = self._joined(company, manifest.task)
+            await self._due(runner, company, manifest, context)
+            return wire.Size(size=min(manifest.size, size_of(intake.arriving(runner, company))))
 
     async def Upload(self, parts: AsyncIterator[wire.UpdatePart], context: Context) -> wire.Nothing:
-        async with self._calling(context) as company:
+        async with self.admitted(context) as company:
             manifest = (await anext(parts, wire.UpdatePart())).manifest
-            runner = self._joined(company, manifest.task)
-            current = await _due(runner, company, manifest.model, context, manifest.round)
-            upload = manifest.task, company
-            if upload in self.uploading:
-                await context.abort(StatusCode.UNAVAILABLE, "an earlier upload is still open")
-            self.uploading.add(upload)
+            runner, metrics = self._joined(company, manifest.task), self.parts.metrics
+            current = await self._due(runner, company, manifest, context)
+            self.uploading.add(upload := (manifest.task, company))
             try:
-                await self._take(
+                await intake.take(
                     runner, current, company, manifest, (part.data async for part in parts)
                 )
-            except EOFError:
-                await context.abort(StatusCode.UNAVAILABLE, "the upload was cut short")
+            except intake.Interrupted as error:
+                await context.abort(StatusCode.RESOURCE_EXHAUSTED, str(error))
             except InputError as error:
                 runner.handle(Refused(company, current.number, str(error)))
-                self.parts.metrics.updates.labels(manifest.task, "refused").inc()
+                metrics.updates.labels(manifest.task, "refused").inc()
                 log.warning("task %s: refused the update of %s: %s", manifest.task, company, error)
                 await context.abort(StatusCode.INVALID_ARGUMENT, f"the update was refused: {error}")
+            except OSError as error:
+                runner.report("updates", "store updates", error)
+                raise
             finally:
                 self.uploading.discard(upload)
+            runner.troubles.pop("updates", None)
+            metrics.updates.labels(manifest.task, "accepted").inc()
+            metrics.update_bytes.labels(manifest.task).inc(manifest.size)
             return wire.Nothing()
 
-    async def _take(
-        self,
-        runner: Runner,
-        current: Round,
-        company: str,
-        manifest: wire.Manifest,
-        chunks: AsyncIterator[bytes],
-    ) -> None:
-        blobs, metrics = self.parts.home.blobs, self.parts.metrics
-        limit = blobs.path(current.base.weights).stat().st_size + HEADER_SLACK
-        if manifest.size > limit:
-            raise InputError(f"it is larger than the limit of {limit:,} bytes")
-        async with blobs.receiving(chunks, manifest.size) as arrival:
-            if arrival.path.stat().st_size < manifest.size:
-                raise EOFError
-            if arrival.digest != manifest.digest:
-                raise InputError("its bytes do not match its manifest")
-            if fault := await runner.workers.run(runner.bench.screen, arrival.path, current.base):
-                raise InputError(fault)
-            blobs.keep(arrival)
-        runner.handle(Submitted(company, current.number, arrival.digest))
-        metrics.updates.labels(manifest.task, "accepted").inc()
-        metrics.update_bytes.labels(manifest.task).inc(manifest.size)
-
-    @asynccontextmanager
-    async def _calling(self, context: Context) -> AsyncIterator[str]:
-        """The calling company. Errors inside become statuses that the agent can act on."""
-        try:
-            yield await self._company(context)
-        except InputError as error:
-            await context.abort(StatusCode.FAILED_PRECONDITION, str(error))
-        except OSError as error:
-            log.error("cannot use the gateway's disk: %s", error)
-            await context.abort(StatusCode.UNAVAILABLE, f"the gateway's disk: {error.strerror}")
-
-    async def _company(self, context: Context) -> str:
-        """Checked on every call, since a connection outlives the revocation of its certificate."""
-        certificate = x509.load_pem_x509_certificate(
-            next(iter(context.auth_context()["x509_pem_cert"]))
-        )
-        name = str(certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)[0].value)
-        member, key = self.parts.roster.find("company", name), certificate.public_key()
-        assert isinstance(key, EllipticCurvePublicKey)
-        if member is None or member.public_key != public_pem(key):
-            await context.abort(StatusCode.UNAUTHENTICATED, f"the operator has revoked {name}")
-        return name
+    async def GetEarnings(self, request: wire.TaskName, context: Context) -> wire.Earnings:
+        async with self.admitted(context) as company:
+            runner = self.parts.tasks[request.task]
+            # Scores seen during training would let a company steer towards the validation set.
+            if not runner.state.finished:
+                raise InputError(f"{runner.task.name} has not finished, so it has no scores yet")
+            if not (earned := contributions_of(runner.state).companies.get(company)):
+                raise InputError(f"{company} has taken no part in {runner.task.name}")
+            return wire.Earnings(
+                value=earned.value,
+                share=earned.share,
+                paid=ledger.paid_to(self.parts.home.database, runner.task.name, company),
+                currency=runner.task.prices.currency,
+            )
 
     def _joined(self, company: str, task: str) -> Runner:
         runner = self.parts.tasks[task]
@@ -175,27 +157,32 @@ class Federation:
             raise InputError(f"{company} has not accepted the contract of {task}")
         return runner
 
+    async def _due(
+        self, runner: Runner, company: str, manifest: wire.Manifest, context: Context
+    ) -> Round:
+        """The round that this update answers."""
+        current = runner.state.awaits(company)
+        if current is None or current.number != manifest.round:
+            await context.abort(StatusCode.ABORTED, "no update is awaited for that round")
+        assert current is not None
+        if (manifest.task, company) in self.uploading:
+            await context.abort(StatusCode.RESOURCE_EXHAUSTED, "an earlier upload is still open")
+        return current
 
-def _assignment(state: State, company: str) -> wire.Assignment:
+
+def _assignment(state: State, company: str) -> wire.Assignment | None:
+    """None while there is nothing to say, to a company that has answered the round."""
     if current := state.awaits(company):
-        return wire.Assignment(round=current.number, model=current.base.weights)
+        frozen = state.start.frozen or ""
+        return wire.Assignment(round=current.number, model=current.base.weights, frozen=frozen)
+    if not state.training_is_over and state.rounds and company in state.rounds[-1].updates:
+        return None
     return wire.Assignment(over=state.training_is_over)
-
-
-async def _due(
-    runner: Runner, company: str, model: str, context: Context, number: int | None = None
-) -> Round:
-    """The round that the company owes. Its base is the only blob that a company can ever fetch."""
-    current = runner.state.awaits(company)
-    if current is None or current.base.weights != model or number not in (None, current.number):
-        await context.abort(StatusCode.ABORTED, "no update from that model is awaited")
-    assert current is not None
-    return current
 
 
 async def _follow(reports: AsyncIterator[wire.Progress], runner: Runner, company: str) -> None:
     async for report in reports:
         if 0 <= report.done <= 1:
-            runner.progress[company] = (report.round, report.done)
-            runner.notify()
-        await asyncio.sleep(0.05)  # so that no company can keep the gateway busy with reports
+            runner.activity[company] = Activity(report.round, report.done, report.resting)
+            runner.changes.ring()
+        await asyncio.sleep(1 / REPORTS_A_SECOND)

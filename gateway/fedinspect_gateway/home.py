@@ -1,6 +1,8 @@
 """The folder that holds everything a gateway knows."""
 
+import hashlib
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from fedinspect.errors import InputError
 from fedinspect.storage import write_whole
 from fedinspect_gateway import access
 from fedinspect_gateway.authority import Authority, stored_key
-from fedinspect_gateway.blobs import Blobs
+from fedinspect_gateway.blobs import DRAFT, Blobs
 from fedinspect_gateway.database import open_database
 from fedinspect_proto.envelopes import PrivateKey
 
@@ -26,9 +28,17 @@ class Home:
     authority: Authority
     signing_key: PrivateKey
     database: sql.Engine
-    blobs: Blobs
     operator_token: str
     metrics_token: str
+
+    @property
+    def uploads(self) -> Blobs:
+        """The operator's files, on their way to a task."""
+        return Blobs(self.folder / "uploads")
+
+    def blobs_of(self, task: str) -> Blobs:
+        # Some file systems would take two names that differ in case for one.
+        return Blobs(self.folder / "blobs" / hashlib.sha256(task.encode()).hexdigest()[:32])
 
     def announce(self, url: str, grpc_port: int) -> None:
         """Leave what the operator's commands and Prometheus need to reach this gateway."""
@@ -53,22 +63,23 @@ class Home:
 
 @contextmanager
 def open_home(folder: Path) -> Iterator[Home]:
-    blobs = Blobs(folder.absolute() / "blobs")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / "lock").acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"another gateway is running in {folder}") from None
     with lock:
-        blobs.folder.mkdir(mode=0o700, exist_ok=True)
-        blobs.sweep()
+        shutil.rmtree(folder / "uploads", ignore_errors=True)
+        for part in ("blobs", "uploads"):
+            Blobs(folder / part).create()
+        for leftover in folder.glob(f"blobs/*/{DRAFT}*"):
+            leftover.unlink()
         (folder / "gateway.db").touch(mode=0o600)
         home = Home(
-            folder,
+            folder.absolute(),
             Authority.open(folder / "authority.key", folder / "authority.pem"),
             stored_key(folder / "signing.key"),
             open_database(folder / "gateway.db"),
-            blobs,
             _stored_token(folder / "operator.token"),
             _stored_token(folder / "metrics.token"),
         )

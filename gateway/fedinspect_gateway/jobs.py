@@ -1,18 +1,26 @@
-"""What workers do. Each job reads and writes blobs only, and gives the same result every time."""
+"""What workers do. Each job reads and writes blobs only, and gives the same result every time.
 
+onnxruntime and torch are imported late, so that they stay out of the serving process.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
-from fedinspect.aggregation import Weights, fault_in, server_step, weighted_mean
+from fedinspect.aggregation import Weighted, fault_in, server_step, tensor_steps, velocity_layout
 from fedinspect.contract import Contract
-from fedinspect.evaluation import Examiner
+from fedinspect.setbacks import diagnose
 from fedinspect.shapley import members_of
-from fedinspect.validation import ValidationSet
+from fedinspect.tensors import TensorFile, Tensors, bytes_of, encode, header_of
 from fedinspect_gateway.blobs import Blobs
-from fedinspect_gateway.rounds import Aggregated, Exported, Model, Release, Round
+from fedinspect_gateway.rounds import Aggregated, Exported
+from fedinspect_gateway.state import Model, Release, Round, Setback, Start
+
+if TYPE_CHECKING:
+    from fedinspect.evaluation import Examiner
 
 
 @dataclass(frozen=True)
@@ -21,51 +29,95 @@ class Bench:
 
     blobs: Blobs
     contract: Contract
-    template: str
+    template: str | None
 
     def screen(self, update: Path, base: Model) -> str | None:
         try:
-            tensors = load_file(update)
-        except (SafetensorError, TypeError, AttributeError):  # the latter: a dtype NumPy lacks
-            return "it is not a safetensors file of the model's types"
-        return fault_in(tensors, self._load(base.weights))
+            tensors = TensorFile(update)
+        except SafetensorError:
+            return "it is not a safetensors file"
+        return fault_in(self.contract.task.training, tensors, self.blobs.tensors(base.weights))
 
-    def aggregate(self, closed: Round) -> Aggregated:
-        weights, velocity = self._combine(closed, list(closed.updates))
-        model = Model(
-            self.blobs.put(save(weights)), self.blobs.put(save(velocity)) if velocity else None
-        )
-        return Aggregated(closed.number, model, self._examiner().quality(weights))
+    def aggregate(self, closed: Round, before: float) -> Aggregated:
+        """`before` is the quality of the round's base."""
+        model = self._store(closed, closed.updates)
+        if self.template is None:
+            return Aggregated(closed.number, model, 0.0)
+        examiner = self.examiner()
+
+        def others(company: str) -> list[str]:
+            return [name for name in closed.updates if name != company]
+
+        def quality_without(company: str) -> float:
+            return examiner.quality(self._combine(closed, others(company)))
+
+        quality = examiner.quality(self.blobs.tensors(model.weights))
+        found = diagnose(quality, before, list(closed.updates), quality_without)
+        if found is None:
+            return Aggregated(closed.number, model, quality)
+        if found.culprit and len(closed.updates) > self.contract.task.participation.quorum:
+            sound = self._store(closed, others(found.culprit))
+            setback = Setback(quality, found.culprit, adopted=True)
+            return Aggregated(closed.number, sound, found.quality, setback)
+        # The velocity goes too, in case it was momentum that overshot.
+        setback = Setback(quality, found.culprit, adopted=False)
+        return Aggregated(closed.number, Model(closed.base.weights), before, setback)
 
     def utility(self, closed: Round, coalition: int) -> float:
-        weights, _ = self._combine(closed, members_of(coalition, list(closed.updates)))
-        return self._examiner().utility(weights)
+        companies = members_of(coalition, list(closed.updates))
+        return self.examiner().utility(self._combine(closed, companies))
 
     def export(self, model: Model) -> Exported:
-        file, report = self._examiner().release(self._load(model.weights))
-        return Exported(Release(self.blobs.put(file), report))
+        file, report = self.examiner().release(self.blobs.tensors(model.weights))
+        return Exported(Release(self.blobs.put([file]), report))
 
-    def _combine(self, closed: Round, companies: list[str]) -> tuple[Weights, Weights]:
-        updates = (closed.updates[company] for company in companies)
-        mean = weighted_mean((update.weight, self._load(update.blob)) for update in updates)
-        velocity = self._load(closed.base.velocity) if closed.base.velocity else {}
-        return server_step(
-            self.contract.task.training, self._load(closed.base.weights), velocity, mean
-        )
+    def examiner(self) -> "Examiner":
+        from fedinspect.evaluation import Examiner
+        from fedinspect.validation import ValidationSet
 
-    def _load(self, blob: str) -> Weights:
-        return load_file(self.blobs.path(blob))
-
-    def _examiner(self) -> Examiner:
+        assert self.template and self.contract.validation
         validation = ValidationSet.open(self.blobs.path(self.contract.validation))
         return Examiner(self.contract.task, self.blobs.path(self.template).read_bytes(), validation)
 
+    def _combine(self, closed: Round, companies: Iterable[str]) -> Tensors:
+        return server_step(self.contract.task.training, *self._inputs(closed, companies))[0]
 
-def prepare(blobs: Blobs, contract: Contract, earlier: Model | None) -> tuple[Model, float, str]:
-    """A task's first model, its utility, and the ONNX template."""
-    from fedinspect.models.start import first_model  # torch stays out of the serving process
+    def _store(self, closed: Round, companies: Iterable[str]) -> Model:
+        settings, blobs = self.contract.task.training, self.blobs
+        base, velocity, updates = self._inputs(closed, companies)
+        moving = velocity_layout(settings, base.layout)
+        with blobs.draft() as weights, blobs.draft() as speeds:
+            weights.write(header_of(base.layout))
+            speeds.write(header_of(moving))
+            for _, new, speed in tensor_steps(settings, base, velocity, updates):
+                weights.write(bytes_of(new))
+                if speed is not None:
+                    speeds.write(bytes_of(speed))
+            return Model(blobs.keep(weights), blobs.keep(speeds) if moving else None)
 
-    validation = ValidationSet.open(blobs.path(contract.validation))
-    start = first_model(contract.task, load_file(blobs.path(earlier.weights)) if earlier else None)
-    utility = Examiner(contract.task, start.template, validation).utility(start.weights)
-    return Model(blobs.put(save(start.weights))), utility, blobs.put(start.template)
+    def _inputs(
+        self, closed: Round, companies: Iterable[str]
+    ) -> tuple[TensorFile, Tensors, Weighted]:
+        read, base = self.blobs.tensors, closed.base
+        updates = [(closed.updates[c].weight, read(closed.updates[c].blob)) for c in companies]
+        return read(base.weights), read(base.velocity) if base.velocity else {}, updates
+
+
+def prepare(blobs: Blobs, contract: Contract, earlier: list[Path]) -> Start:
+    """`earlier` holds the weights of a task that this one continues."""
+    from fedinspect.models.start import first_model
+
+    learnt = {name: array for path in earlier for name, array in TensorFile(path).items()}
+    first = first_model(contract.task, learnt or None)
+    frozen = {name: array for name, array in first.weights.items() if name in first.frozen}
+    moving = {name: array for name, array in first.weights.items() if name not in frozen}
+    template = blobs.put([first.template])
+    examiner = Bench(blobs, contract, template).examiner()
+    return Start(
+        Model(blobs.put(encode(moving))),
+        blobs.put(encode(frozen)) if frozen else None,
+        template,
+        examiner.utility(moving),
+        # An untrained head's luck is no standard to hold round 1 to.
+        examiner.quality(moving) if earlier else 0.0,
+    )

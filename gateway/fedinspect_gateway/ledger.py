@@ -42,6 +42,11 @@ def balances(connection: sql.Connection, task: str) -> Counter[str]:
     return totals
 
 
+def paid_to(database: sql.Engine, task: str, company: str) -> int:
+    with database.connect() as connection:
+        return balances(connection, task)[f"company:{company}"]
+
+
 def settle(
     database: sql.Engine, task: Task, contributions: Contributions, close: bool
 ) -> Settlement:

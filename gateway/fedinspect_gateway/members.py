@@ -3,6 +3,9 @@
 import hashlib
 import secrets
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +34,8 @@ class Roster:
 
     def __init__(self, database: sql.Engine) -> None:
         self.database = database
+        self._cuts: defaultdict[tuple[Role, str], set[Callable[[], object]]] = defaultdict(set)
+        self._found: dict[tuple[Role, str], Member] = {}
 
     def invite(self, role: Role, name: str, company: str) -> str:
         """A new token. It replaces any unused invitation for the name."""
@@ -71,8 +76,21 @@ class Roster:
 
     def find(self, role: Role, name: str) -> Member | None:
         """The member, if it is enrolled and not revoked."""
-        row = self._enrolled(role, name)
-        return Member(row.id, role, name, row.company, row.public_key) if row else None
+        if (role, name) not in self._found and (row := self._enrolled(role, name)):
+            self._found[role, name] = Member(row.id, role, name, row.company, row.public_key)
+        return self._found.get((role, name))
+
+    @contextmanager
+    def connected(self, role: Role, name: str, cut: Callable[[], object]) -> Iterator[None]:
+        """`cut` is called if the member is revoked meanwhile."""
+        cuts = self._cuts[role, name]
+        cuts.add(cut)
+        try:
+            yield
+        finally:
+            cuts.remove(cut)
+            if not cuts:
+                del self._cuts[role, name]
 
     def has_password(self, device: str, password: str) -> bool:
         row = self._enrolled("device", device)
@@ -83,6 +101,9 @@ class Roster:
             revocation = members.update().where(_current(role, name)).values(revoked=True)
             if not connection.execute(revocation).rowcount:
                 raise InputError(f"there is no {role} called {name!r} to revoke")
+        self._found.pop((role, name), None)
+        for cut in self._cuts.get((role, name), ()):
+            cut()
 
     def standings(self, role: Role) -> list[Standing]:
         query = (

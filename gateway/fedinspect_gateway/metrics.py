@@ -34,15 +34,19 @@ class Metrics(Collector):
         quality = gauge("model_ap50_ratio", "AP50 of the latest model on the held-out photos.")
         companies = gauge("companies", "Companies in each state.", "state")
         failing = gauge("failing_jobs", "Jobs that failed and wait for another try.")
+        setbacks = gauge(
+            "setback_rounds", "Rounds whose aggregate was far worse than it should be."
+        )
         for name, runner in self.tasks.runners.items():
             status = runner.status()
             phase.add_metric([name, status.phase], 1)
             completed.add_metric([name], len(status.quality))
             backlog.add_metric([name], sum(isinstance(job, Score) for job in owed(runner.state)))
             failing.add_metric([name], len(runner.troubles))
+            setbacks.add_metric([name], sum(bool(each.setback) for each in runner.state.rounds))
             if status.quality:
                 quality.add_metric([name], status.quality[-1])
             states = [company.state for company in status.companies.values()]
             for state in sorted(set(states)):
                 companies.add_metric([name, state], states.count(state))
-        yield from (phase, completed, backlog, quality, companies, failing)
+        yield from (phase, completed, backlog, quality, companies, failing, setbacks)

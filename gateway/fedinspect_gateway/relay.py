@@ -4,10 +4,12 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import WSMsgType, web
+from aiolimiter import AsyncLimiter
 
 from fedinspect_proto.feedback import MAX_PACKET_BYTES
 
 IDLE_SECONDS = 120
+PACKETS_A_SECOND = 200
 
 
 async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse:
@@ -27,7 +29,7 @@ async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse
         await socket.close()
 
     returning = asyncio.create_task(pass_back())
-    pending = bytearray()
+    pending, pace = bytearray(), AsyncLimiter(PACKETS_A_SECOND, 1)
     try:
         with suppress(ConnectionError, TimeoutError, ValueError):
             async for message in socket:
@@ -35,6 +37,7 @@ async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse
                     break
                 pending += message.data
                 while length := whole_packet(pending):
+                    await pace.acquire()
                     writer.write(pending[:length])
                     del pending[:length]
                     await writer.drain()

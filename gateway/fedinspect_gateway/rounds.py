@@ -6,92 +6,29 @@ The rules:
    joining is up.
 2. An open round takes one update from each member. It closes once it holds a quorum of updates,
    and either every member has answered or its deadline has passed. A refused update is an answer.
-3. A closed round is aggregated, and scored beside the next one.
+3. A closed round is aggregated, and then scored beside the next one. An aggregate that is far worse
+   than the model before it loses the update at fault, or else is set aside and pays nobody.
 4. Training ends at the last round, after `patience` rounds without a better model, or when a
    deadline passes with fewer members than a quorum. The latest round that is about as good as the
    best is released, and only the rounds up to it pay.
+5. The dispute window opens when the last job is done. Once it has passed, the updates are purged.
 
 Which jobs are owed follows from the state alone. So a gateway that restarts asks `owed`, and
 an event that arrives twice or late changes nothing.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from fedinspect.errors import InputError
-from fedinspect.report import Report
 from fedinspect.task import Task
+from fedinspect_gateway.state import Model, Release, Round, Setback, State, Update
 
 # Exact scoring runs a model for each of the 2^n coalitions.
 MAX_COMPANIES = 10
+# Aggregation holds each update's file open, and a process usually gets 1,024.
+MAX_UNSCORED_COMPANIES = 500
 # Quality differences below this are the validation set's noise.
 QUALITY_NOISE = 0.01
-
-
-@dataclass(frozen=True)
-class Model:
-    """Blob digests. `velocity` is the server optimiser's state."""
-
-    weights: str
-    velocity: str | None = None
-
-
-@dataclass(frozen=True)
-class Update:
-    blob: str
-    weight: int
-
-
-@dataclass(frozen=True)
-class Round:
-    number: int
-    base: Model
-    deadline: float
-    updates: dict[str, Update] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)
-    closed: bool = False
-    result: Model | None = None
-    quality: float | None = None
-    # Of coalitions 1 to 2^n - 1, over the sorted companies. The empty one is the round before.
-    utilities: tuple[float, ...] | None = None
-
-
-@dataclass(frozen=True)
-class Release:
-    blob: str
-    report: Report
-
-
-@dataclass(frozen=True)
-class State:
-    first: Model
-    first_utility: float
-    template: str
-    expected: tuple[str, ...]
-    joining_deadline: float
-    inherited: dict[str, float] = field(default_factory=dict)  # values from the task continued
-    members: dict[str, int] = field(default_factory=dict)  # and their weights
-    rounds: tuple[Round, ...] = ()
-    chosen: int | None = None  # the round to release, once training has ended
-    release: Release | None = None
-    cancelled: bool = False
-
-    @property
-    def training_is_over(self) -> bool:
-        return self.cancelled or self.chosen is not None
-
-    @property
-    def open_round(self) -> Round | None:
-        is_open = self.rounds and not self.rounds[-1].closed and not self.training_is_over
-        return self.rounds[-1] if is_open else None
-
-    @property
-    def finished(self) -> bool:
-        return self.release is not None and not owed(self)
-
-    def awaits(self, company: str) -> Round | None:
-        current = self.open_round
-        owes = current and company in self.members and company not in current.updates
-        return current if owes else None
 
 
 @dataclass(frozen=True)
@@ -124,6 +61,7 @@ class Aggregated:
     round: int
     model: Model
     quality: float
+    setback: Setback | None = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +75,10 @@ class Exported:
     release: Release
 
 
+class Purged:
+    pass
+
+
 class Cancelled:
     pass
 
@@ -145,9 +87,9 @@ class TimePassed:
     pass
 
 
-Event = (
-    Joined | Left | Submitted | Refused | Aggregated | Scored | Exported | Cancelled | TimePassed
-)
+Answer = Submitted | Refused
+Outcome = Aggregated | Scored | Exported | Purged
+Event = Joined | Left | Answer | Outcome | Cancelled | TimePassed
 
 
 @dataclass(frozen=True)
@@ -165,45 +107,58 @@ class Export:
     round: int
 
 
-Job = Aggregate | Score | Export
+@dataclass(frozen=True)
+class Purge:
+    pass
 
 
-def advance(task: Task, state: State, event: Event, now: float) -> tuple[State, list[Job]]:
-    """Store the state before starting the jobs. An InputError is the caller's fault."""
-    after = _move_on(task, _record(state, event), now)
-    already = set(owed(state))
-    return after, [job for job in owed(after) if job not in already]
+Job = Aggregate | Score | Export | Purge
+
+
+def advance(task: Task, state: State, event: Event, now: float) -> State:
+    """Store the state before starting the jobs it owes. An InputError is the caller's fault."""
+    return _wind_down(task, _move_on(task, _record(state, event), now), now)
 
 
 def owed(state: State) -> list[Job]:
-    if state.cancelled:
-        return []
+    if state.cancelled or state.ended is not None:
+        return [Purge()] if state.expired and not state.purged else []
     closed = [each for each in state.rounds[: state.chosen] if each.closed]
     jobs: list[Job] = [Aggregate(each.number) for each in closed if each.result is None]
+    if state.start.template is None:
+        return jobs
     if state.chosen and not state.release:
         jobs.append(Export(state.chosen))
-    return jobs + [Score(each.number) for each in closed if each.utilities is None]
+    unscored = (each for each in closed if each.result and each.utilities is None)
+    return jobs + [Score(each.number) for each in unscored if not each.set_aside]
 
 
-def next_deadline(state: State) -> float | None:
+def next_deadline(task: Task, state: State) -> float | None:
     """When time alone could next change something."""
+    if state.ended is not None:
+        return state.ended + task.participation.dispute_days * 86400
     if state.open_round:
         return state.open_round.deadline
-    return None if state.rounds or state.cancelled else state.joining_deadline
+    return None if state.rounds else state.joining_deadline
+
+
+def company_limit(scored: bool) -> int:
+    return MAX_COMPANIES if scored else MAX_UNSCORED_COMPANIES
 
 
 def _record(state: State, event: Event) -> State:
     def with_round(changed: Round) -> State:
-        rounds = (changed if each.number == changed.number else each for each in state.rounds)
-        return replace(state, rounds=tuple(rounds))
+        before, after = state.rounds[: changed.number - 1], state.rounds[changed.number :]
+        return replace(state, rounds=(*before, changed, *after))
 
     match event:
         case Joined(company, photos) if company not in state.members:
             if state.training_is_over:
                 raise InputError("this task's training is over")
             current = state.open_round.updates if state.open_round else {}
-            if len({company, *state.members, *current}) > MAX_COMPANIES:
-                raise InputError(f"a task takes at most {MAX_COMPANIES} companies")
+            limit = company_limit(state.start.template is not None)
+            if len({company, *state.members, *current}) > limit:
+                raise InputError(f"a task takes at most {limit} companies")
             return replace(state, members=state.members | {company: photos})
         case Left(company):
             members = {name: weight for name, weight in state.members.items() if name != company}
@@ -219,14 +174,19 @@ def _record(state: State, event: Event) -> State:
             r := state.awaits(company)
         ) and r.number == number:
             return with_round(replace(r, refusals=r.refusals | {company: reason}))
-        case Aggregated(number, model, quality) if Aggregate(number) in owed(state):
-            return with_round(replace(state.rounds[number - 1], result=model, quality=quality))
+        case Aggregated(number, model, quality, setback) if Aggregate(number) in owed(state):
+            r = replace(state.rounds[number - 1], result=model, quality=quality, setback=setback)
+            left_out = setback.culprit if setback and setback.adopted else None
+            updates = {name: update for name, update in r.updates.items() if name != left_out}
+            return with_round(replace(r, updates=updates))
         case Scored(number, utilities) if Score(number) in owed(state):
             return with_round(replace(state.rounds[number - 1], utilities=utilities))
         case Exported(release) if state.chosen and Export(state.chosen) in owed(state):
             return replace(state, release=release)
+        case Purged() if state.expired:
+            return replace(state, purged=True)
         case Cancelled():
-            if state.release:
+            if state.release or state.finished:
                 raise InputError("this task has released its model, so it cannot be cancelled")
             return replace(state, cancelled=True)
     return state
@@ -235,7 +195,8 @@ def _record(state: State, event: Event) -> State:
 def _move_on(task: Task, state: State, now: float) -> State:
     def opening(base: Model) -> State:
         deadline = now + task.participation.deadline_hours * 3600
-        return replace(state, rounds=(*state.rounds, Round(len(state.rounds) + 1, base, deadline)))
+        opened = Round(len(state.rounds) + 1, base, now, deadline)
+        return replace(state, rounds=(*state.rounds, opened))
 
     quorum = task.participation.quorum
     if state.training_is_over:
@@ -243,12 +204,12 @@ def _move_on(task: Task, state: State, now: float) -> State:
     if not state.rounds:
         all_here = state.members.keys() >= set(state.expected)
         ready = len(state.members) >= quorum and (all_here or now >= state.joining_deadline)
-        return opening(state.first) if ready else state
+        return opening(state.start.model) if ready else state
     *earlier, last = state.rounds
     if not last.closed:
-        all_answered = last.updates.keys() | last.refusals.keys() >= state.members.keys()
-        if len(last.updates) >= quorum and (all_answered or now >= last.deadline):
-            return replace(state, rounds=(*earlier, replace(last, closed=True)))
+        late = tuple(sorted(state.members.keys() - last.updates.keys() - last.refusals.keys()))
+        if len(last.updates) >= quorum and (not late or now >= last.deadline):
+            return replace(state, rounds=(*earlier, replace(last, closed=True, late=late)))
         if earlier and len(state.members) < quorum and now >= last.deadline:
             return _ending(state)
     if last.result is None:
@@ -265,3 +226,11 @@ def _ending(state: State) -> State:
     return replace(
         state, chosen=max(n for n, quality in qualities.items() if quality >= good_enough)
     )
+
+
+def _wind_down(task: Task, state: State, now: float) -> State:
+    if state.ended is None and state.training_is_over and not owed(state):
+        state = replace(state, ended=now)
+    if state.ended is not None and now >= (next_deadline(task, state) or 0):
+        return replace(state, expired=True)
+    return state

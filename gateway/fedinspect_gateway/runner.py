@@ -5,23 +5,43 @@ import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator
+from functools import cached_property
 
-from pydantic import TypeAdapter
-
+from fedinspect.aggregation import update_layout
 from fedinspect.contract import Contract
-from fedinspect_gateway import rounds
-from fedinspect_gateway.database import tasks
+from fedinspect.errors import describe
+from fedinspect.tensors import file_size
+from fedinspect_gateway import journal, rounds
 from fedinspect_gateway.home import Home
 from fedinspect_gateway.jobs import Bench
-from fedinspect_gateway.rounds import Aggregate, Event, Export, Job, Score, Scored, State
-from fedinspect_gateway.status import Status, companies_of, phase_of
+from fedinspect_gateway.rounds import Aggregate, Event, Export, Job, Purge, Score
+from fedinspect_gateway.state import State
+from fedinspect_gateway.status import Activity, Status, setback_note, status_of
 from fedinspect_gateway.workers import Workers
 from fedinspect_proto.envelopes import payload_of
 
-RETRY_SECONDS = 60
-STATE = TypeAdapter(State)
+HEADER_SLACK = 1 << 16
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1, 60
+# Timers do not count the time for which a machine is suspended.
+LONGEST_ALARM_SECONDS = 600
 
 log = logging.getLogger(__name__)
+
+
+class Bell:
+    def __init__(self) -> None:
+        self._next = asyncio.Event()
+
+    def ring(self) -> None:
+        self._next.set()
+        self._next = asyncio.Event()
+
+    async def rings(self) -> AsyncIterator[None]:
+        """Once now, and again whenever it has rung since."""
+        while True:
+            rung = self._next
+            yield
+            await rung.wait()
 
 
 class Runner:
@@ -30,101 +50,121 @@ class Runner:
         self.contract = Contract.model_validate_json(payload_of(envelope))
         self.contract_digest = hashlib.sha256(payload_of(envelope)).hexdigest()
         self.task = self.contract.task
-        self.bench = Bench(home.blobs, self.contract, state.template)
-        # Shown, but not stored: how far each connected company is, and why jobs are failing.
-        self.progress: dict[str, tuple[int, float]] = {}
-        self.troubles: dict[Job, str] = {}
-        self._changed = asyncio.Event()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._running: set[asyncio.Task[None]] = set()
-        self._start(rounds.owed(state))
-        self.handle(rounds.TimePassed())
+        self.blobs = home.blobs_of(self.task.name)
+        self.bench = Bench(self.blobs, self.contract, state.start.template)
+        # Shown, but not stored: what each connected company is doing, and what keeps failing.
+        self.activity: dict[str, Activity] = {}
+        self.troubles: dict[object, str] = {}
+        # Agents hear only of turns. Waking them all at each change would cost n² a round.
+        self.changes, self.turns = Bell(), Bell()
+        self._running: dict[Job, asyncio.Task[None]] = {}
+        self._alarm = asyncio.get_running_loop().call_soon(self._pass_time)
+        self._follow_jobs()
 
     def handle(self, event: Event) -> None:
-        now = time.time()
-        state, jobs = rounds.advance(self.task, self.state, event, now)
-        if state != self.state:
-            with self.home.database.begin() as connection:
-                row = tasks.update().where(tasks.c.name == self.task.name)
-                connection.execute(row.values(state=STATE.dump_json(state)))
+        now, before = time.time(), self.state
+        state = rounds.advance(self.task, before, event, now)
+        if state != before:
+            journal.store(self.home.database, self.task.name, before, state)
             self.state = state
-            self.notify()
-        if state.cancelled:
-            self.close()
-        self._start(jobs)
-        self._set_alarm(now)
+            self.changes.ring()
+            if _turn(state) != _turn(before) or isinstance(event, rounds.Left):
+                self.turns.ring()
+            self._follow_jobs()
+        if (wait := (rounds.next_deadline(self.task, state) or 0) - now) > 0:
+            self._set_alarm(min(wait, LONGEST_ALARM_SECONDS))
 
     def status(self) -> Status:
-        state = self.state
-        return Status(
-            name=self.task.name,
-            contract=self.contract_digest,
-            phase=phase_of(state),
-            round=len(state.rounds),
-            rounds=self.task.training.rounds,
-            scored=sum(each.utilities is not None for each in state.rounds),
-            quorum=self.task.participation.quorum,
-            quality=[each.quality for each in state.rounds if each.quality is not None],
-            companies=companies_of(state, self.progress, time.time()),
-            released_round=state.chosen,
-            release=state.release,
-            trouble=next(iter(self.troubles.values()), None),
-        )
+        trouble = next(iter(self.troubles.values()), None)
+        return status_of(self.task, self.contract_digest, self.state, self.activity, trouble)
 
-    def notify(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+    @cached_property
+    def update_limit(self) -> int:
+        """An update has the tensors of the model, so only its header can be larger."""
+        model = self.blobs.tensors(self.state.start.model.weights).layout
+        return file_size(update_layout(self.task.training, model)) + HEADER_SLACK
 
-    async def changes(self) -> AsyncIterator[State]:
-        """The state now, and again whenever anything has changed."""
-        while True:
-            changed = self._changed
-            yield self.state
-            await changed.wait()
+    def report(self, source: object, what: str, error: Exception) -> None:
+        """Shown until `source` is taken out of the troubles again."""
+        self.troubles[source] = f"cannot {what}: {describe(error)}"
+        unforeseen = not isinstance(error, OSError)
+        log.error("task %s: %s", self.task.name, self.troubles[source], exc_info=unforeseen)
+        self.changes.ring()
 
     def close(self) -> None:
-        for running in self._running:
+        self._alarm.cancel()
+        for running in self._running.values():
             running.cancel()
-        self.troubles.clear()
 
-    def _start(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            running = asyncio.create_task(self._see_through(job))
-            self._running.add(running)
-            running.add_done_callback(self._running.discard)
+    def _follow_jobs(self) -> None:
+        owed = rounds.owed(self.state)
+        for job in self._running.keys() - set(owed):
+            self._running.pop(job).cancel()
+            self.troubles.pop(job, None)
+        for job in owed:
+            if job not in self._running:
+                self._running[job] = asyncio.create_task(self._see_through(job))
 
-    def _set_alarm(self, now: float) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        if (wait := (rounds.next_deadline(self.state) or 0) - now) > 0:
-            self._alarm = asyncio.get_running_loop().call_later(
-                wait, self.handle, rounds.TimePassed()
-            )
+    def _set_alarm(self, seconds: float) -> None:
+        self._alarm.cancel()
+        self._alarm = asyncio.get_running_loop().call_later(seconds, self._pass_time)
+
+    def _pass_time(self) -> None:
+        try:
+            self.handle(rounds.TimePassed())
+        except OSError as error:
+            self.report("deadline", "act on a deadline", error)
+            self._set_alarm(LONGEST_RETRY_SECONDS)
+        else:
+            self.troubles.pop("deadline", None)
+            self.changes.ring()  # companies may be late now
 
     async def _see_through(self, job: Job) -> None:
         """A full disk or a starved machine can be put right, so a failure loses nothing."""
-        while job in rounds.owed(self.state):
+        pause = FIRST_RETRY_SECONDS
+        while True:
             try:
-                self.handle(await self._do(job))
+                return self.handle(await self._do(job))
             except Exception as error:
-                what = f"{type(job).__name__.lower()} round {job.round}"
-                log.exception("task %s: cannot %s", self.task.name, what)
-                self.troubles[job] = f"cannot {what}: {error}"
-                self.notify()
-                await asyncio.sleep(RETRY_SECONDS)
-                del self.troubles[job]
+                self.report(job, _describe(job), error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
 
     async def _do(self, job: Job) -> Event:
-        closed = self.state.rounds[job.round - 1]
+        state, workers, bench = self.state, self.workers, self.bench
+        if isinstance(job, Purge):
+            await asyncio.to_thread(self.blobs.keep_only, self._lasting_blobs())
+            return rounds.Purged()
+        closed = state.rounds[job.round - 1]
         match job:
             case Aggregate():
-                return await self.workers.run(self.bench.aggregate, closed)
+                done = await workers.run(bench.aggregate, closed, state.quality_before(job.round))
+                if done.setback:
+                    note = setback_note(job.round, done.setback)
+                    log.warning("task %s: %s", self.task.name, note)
+                return done
             case Export():
                 assert closed.result is not None
-                return await self.workers.run(self.bench.export, closed.result)
+                return await workers.run(bench.export, closed.result)
             case Score():
                 coalitions = range(1, 2 ** len(closed.updates))
-                utilities = (
-                    self.workers.run_later(self.bench.utility, closed, c) for c in coalitions
-                )
-                return Scored(job.round, tuple(await asyncio.gather(*utilities)))
+                utilities = (workers.run_later(bench.utility, closed, c) for c in coalitions)
+                return rounds.Scored(job.round, tuple(await asyncio.gather(*utilities)))
+
+    def _lasting_blobs(self) -> set[str | None]:
+        """What it takes to use the release, check it, and train on from it."""
+        state = self.state
+        if not state.release:
+            return set()
+        start, release = state.start, state.release.blob
+        return {self.contract.validation, start.frozen, start.template, state.final, release}
+
+
+def _turn(state: State) -> tuple[int, bool, bool]:
+    return len(state.rounds), state.open_round is None, state.training_is_over
+
+
+def _describe(job: Job) -> str:
+    if isinstance(job, Purge):
+        return "delete the expired updates"
+    return f"{type(job).__name__.lower()} round {job.round}"

@@ -1,18 +1,33 @@
 """What the HTTP API takes and gives, apart from a task's status and contributions."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from fedinspect.task import Task
 
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
 
 class Publication(BaseModel, frozen=True):
+    """With first `weights` in place of a `validation` set, the task is a load test."""
+
     task: Task
-    validation: str = Field(pattern=r"^[0-9a-f]{64}$")
+    validation: Digest | None = None
+    weights: Digest | None = None
     expected: tuple[str, ...] = ()  # companies that the first round waits for
     continues: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_upload(self) -> Self:
+        if bool(self.validation) == bool(self.weights):
+            raise ValueError("give exactly one of validation and weights")
+        return self
+
+    @property
+    def upload(self) -> str:
+        return self.validation or self.weights or ""
 
 
 class Invitee(BaseModel, frozen=True):

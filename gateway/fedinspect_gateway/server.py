@@ -4,28 +4,27 @@ import asyncio
 import logging
 import signal
 import socket
-import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import grpc
 from aiohttp import web
 
 from fedinspect.errors import InputError
-from fedinspect.storage import write_whole
 from fedinspect_gateway.api import Api
 from fedinspect_gateway.broker import serve_broker
 from fedinspect_gateway.federation import Federation
-from fedinspect_gateway.home import Home, open_home
+from fedinspect_gateway.home import open_home
+from fedinspect_gateway.identity import ServerIdentity
 from fedinspect_gateway.members import Roster
 from fedinspect_gateway.metrics import Metrics
 from fedinspect_gateway.parts import Parts
 from fedinspect_gateway.subscriber import hear_feedback
 from fedinspect_gateway.tasks import Tasks
 from fedinspect_gateway.workers import Workers
-from fedinspect_proto.envelopes import new_key, private_pem
 from fedinspect_proto.federation_pb2_grpc import add_FederationServicer_to_server
 from fedinspect_proto.https import LOOPBACK
 from fedinspect_proto.transport import SERVER_OPTIONS, host_and_port
@@ -40,6 +39,7 @@ class Settings:
     listen: str | None = None  # by default loopback for a loopback host, and otherwise everywhere
     port: int = 8443
     grpc_port: int = 8444
+    certificate_life: timedelta = timedelta(days=90)
 
     @property
     def interface(self) -> str:
@@ -78,7 +78,8 @@ async def serve(settings: Settings) -> AsyncIterator[str]:
         listener = stack.enter_context(_listening(settings.interface, settings.port, "--port"))
         # gRPC would only say that it failed to bind, and not why.
         _listening(settings.interface, settings.grpc_port, "--grpc-port").close()
-        key, certificate, context = _identity(home, settings.host)
+        identity = ServerIdentity(home.authority, settings.host, settings.certificate_life)
+        stack.callback(asyncio.create_task(identity.keep_fresh()).cancel)
 
         workers = Workers()
         stack.callback(workers.close)
@@ -90,20 +91,17 @@ async def serve(settings: Settings) -> AsyncIterator[str]:
 
         federation = grpc.aio.server(options=SERVER_OPTIONS)
         add_FederationServicer_to_server(Federation(parts), federation)
-        credentials = grpc.ssl_server_credentials(
-            [(key, certificate)], home.authority.certificate.encode(), require_client_auth=True
-        )
         address = host_and_port(settings.interface, settings.grpc_port)
-        grpc_port = federation.add_secure_port(address, credentials)
+        grpc_port = federation.add_secure_port(address, identity.for_grpc())
         await federation.start()
         stack.push_async_callback(federation.stop, None)
 
         url = f"https://{host_and_port(settings.host, listener.getsockname()[1])}"
-        application = Api(parts, url, grpc_port).application(broker.port)
+        application = Api(parts, url, grpc_port, settings.certificate_life).application(broker.port)
         site = web.AppRunner(application, access_log=None, shutdown_timeout=0.5)
         await site.setup()
         stack.push_async_callback(site.cleanup)
-        await web.SockSite(site, listener, ssl_context=context).start()
+        await web.SockSite(site, listener, ssl_context=identity.for_https).start()
         home.announce(url, grpc_port)
         yield url
 
@@ -116,13 +114,3 @@ def _listening(interface: str, port: int, option: str) -> socket.socket:
         cause = str(error.strerror).partition(" (")[0]
         place = host_and_port(interface, port)
         raise InputError(f"cannot listen on {place}: {cause}. Choose another {option}") from None
-
-
-def _identity(home: Home, host: str) -> tuple[bytes, bytes, ssl.SSLContext]:
-    """A new key and certificate at each start, so a changed host name needs no other step."""
-    key = new_key()
-    certificate = home.authority.for_server([host, *LOOPBACK], key.public_key()).encode()
-    write_whole(home.folder / "server.pem", private_pem(key) + certificate)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(home.folder / "server.pem")
-    return private_pem(key), certificate, context

@@ -1,16 +1,28 @@
 """Where a task stands, as the operator sees it."""
 
+import time
 from dataclasses import dataclass
 from typing import Literal
 
-from fedinspect_gateway.rounds import Release, State
+from fedinspect.task import Task
+from fedinspect_gateway.state import Release, Round, Setback, State
 
 Phase = Literal["joining", "training", "finishing", "finished", "cancelled"]
+MAX_NOTES = 20
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a connected agent last said of itself."""
+
+    round: int = 0
+    done: float = 0.0
+    resting: bool = False
 
 
 @dataclass(frozen=True)
 class CompanyStatus:
-    state: Literal["expected", "waiting", "training", "offline", "late", "refused"]
+    state: Literal["expected", "waiting", "training", "resting", "offline", "late", "refused"]
     photos: int = 0
     progress: float = 0.0  # through the current round
     refusal: str | None = None
@@ -25,11 +37,34 @@ class Status:
     rounds: int
     scored: int
     quorum: int
+    opened: list[float]  # when each round did, in Unix time
     quality: list[float]  # AP50 on the held-out photos, after each round
     companies: dict[str, CompanyStatus]
     released_round: int | None
     release: Release | None
+    notes: list[str]  # the latest updates that were refused or missing, and setbacks
     trouble: str | None
+
+
+def status_of(
+    task: Task, contract: str, state: State, activity: dict[str, Activity], trouble: str | None
+) -> Status:
+    return Status(
+        name=task.name,
+        contract=contract,
+        phase=phase_of(state),
+        round=len(state.rounds),
+        rounds=task.training.rounds,
+        scored=sum(each.utilities is not None or each.set_aside for each in state.rounds),
+        quorum=task.participation.quorum,
+        opened=[each.opened for each in state.rounds],
+        quality=[each.quality for each in state.rounds if each.quality is not None],
+        companies=companies_of(state, activity, time.time()),
+        released_round=state.chosen,
+        release=state.release,
+        notes=[note for each in state.rounds for note in notes_on(each)][-MAX_NOTES:],
+        trouble=trouble,
+    )
 
 
 def phase_of(state: State) -> Phase:
@@ -41,22 +76,37 @@ def phase_of(state: State) -> Phase:
 
 
 def companies_of(
-    state: State, progress: dict[str, tuple[int, float]], now: float
+    state: State, activity: dict[str, Activity], now: float
 ) -> dict[str, CompanyStatus]:
     companies = dict.fromkeys(state.expected, CompanyStatus("expected"))
     for name, photos in state.members.items():
-        current = state.awaits(name)
+        current, said = state.awaits(name), activity.get(name)
         if current is None:
             companies[name] = CompanyStatus("waiting", photos, 1.0 if state.rounds else 0.0)
             continue
-        number, done = progress.get(name, (0, 0.0))
-        done = done if number == current.number else 0.0
+        done = said.done if said and said.round == current.number else 0.0
         if name in current.refusals:
             companies[name] = CompanyStatus("refused", photos, done, current.refusals[name])
         elif now >= current.deadline:
             companies[name] = CompanyStatus("late", photos, done)
+        elif said is None:
+            companies[name] = CompanyStatus("offline", photos, done)
         else:
-            companies[name] = CompanyStatus(
-                "training" if name in progress else "offline", photos, done
-            )
+            companies[name] = CompanyStatus("resting" if said.resting else "training", photos, done)
     return dict(sorted(companies.items()))
+
+
+def notes_on(each: Round) -> list[str]:
+    notes = [
+        f"round {each.number} refused the update of {name}: {reason}"
+        for name, reason in each.refusals.items()
+    ]
+    if each.late:
+        notes.append(f"round {each.number} closed without {', '.join(each.late)}: too late")
+    return [*notes, setback_note(each.number, each.setback)] if each.setback else notes
+
+
+def setback_note(number: int, setback: Setback) -> str:
+    blame = f" because of the update of {setback.culprit}" if setback.culprit else ""
+    cure = "that update was left out" if setback.adopted else "the model before it was kept"
+    return f"round {number} reached an AP50 of only {setback.quality:.3f}{blame}, so {cure}"

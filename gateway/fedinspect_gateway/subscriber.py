@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
-from sqlalchemy.exc import OperationalError
 
 from fedinspect_gateway import feedback
 from fedinspect_gateway.broker import GATEWAY_USER, BrokerAddress
@@ -45,8 +44,8 @@ async def hear_feedback(parts: Parts, broker: BrokerAddress) -> AsyncIterator[No
                 client.publish(*feedback.receive(parts, await waiting.get()))
             except ProtocolError:
                 parts.metrics.dropped.inc()
-            except OperationalError as error:
-                log.error("cannot store feedback: %s", error.orig)
+            except OSError as error:
+                log.error("cannot store feedback: %s", error)
             await asyncio.sleep(0)
 
     client.username_pw_set(GATEWAY_USER, broker.password)

@@ -1,17 +1,23 @@
 """All of a gateway's tasks, and publishing a new one."""
 
+import asyncio
+import shutil
 import time
-from collections.abc import Sequence
+from pathlib import Path
+
+from safetensors import SafetensorError
 
 from fedinspect.contract import PURPOSE, Contract
 from fedinspect.errors import InputError
-from fedinspect.task import Task
-from fedinspect_gateway import jobs
+from fedinspect.task import Task, checked_name
+from fedinspect_gateway import jobs, journal
+from fedinspect_gateway.blobs import Blobs
 from fedinspect_gateway.contributions import contributions_of
-from fedinspect_gateway.database import tasks
 from fedinspect_gateway.home import Home
-from fedinspect_gateway.rounds import MAX_COMPANIES, Model, State
-from fedinspect_gateway.runner import STATE, Runner
+from fedinspect_gateway.rounds import company_limit
+from fedinspect_gateway.runner import Runner
+from fedinspect_gateway.schemas import Publication
+from fedinspect_gateway.state import Model, Start, State
 from fedinspect_gateway.workers import Workers
 from fedinspect_proto.envelopes import seal
 
@@ -19,40 +25,49 @@ from fedinspect_proto.envelopes import seal
 class Tasks:
     def __init__(self, home: Home, workers: Workers) -> None:
         self.home, self.workers = home, workers
-        with home.database.connect() as connection:
-            rows = connection.execute(tasks.select().order_by(tasks.c.name)).all()
-        self.runners = {
-            row.name: Runner(home, workers, row.contract, STATE.validate_json(row.state))
-            for row in rows
-        }
+        runners = [Runner(home, workers, *stored) for stored in journal.load(home.database)]
+        self.runners = {runner.task.name: runner for runner in runners}
+        self.publishing = asyncio.Lock()
 
     def __getitem__(self, name: str) -> Runner:
         if name not in self.runners:
             raise InputError(f"there is no task called {name[:100]!r}")
         return self.runners[name]
 
-    async def publish(self, contract: Contract, expected: Sequence[str]) -> Runner:
+    async def publish(self, asked: Publication) -> Runner:
         """Nothing is stored unless the model can be built. The same contract may come twice."""
-        task = contract.task
-        if existing := self._published(contract):
-            return existing
-        if max(len(expected), task.participation.quorum) > MAX_COMPANIES:
-            raise InputError(f"a task takes at most {MAX_COMPANIES} companies")
+        contract = Contract(task=asked.task, validation=asked.validation, continues=asked.continues)
+        async with self.publishing:
+            runner = self._published(contract) or await self._create(contract, asked)
+            self.home.uploads.path(asked.upload).unlink(missing_ok=True)
+            return runner
+
+    async def _create(self, contract: Contract, asked: Publication) -> Runner:
+        home, task, expected = self.home, asked.task, tuple(map(checked_name, asked.expected))
+        limit = company_limit(contract.validation is not None)
+        if max(len(expected), task.participation.quorum) > limit:
+            raise InputError(f"a task takes at most {limit} companies")
+        if not home.uploads.path(asked.upload).exists():
+            raise InputError("the gateway does not hold that upload: send it again")
         earlier, inherited = (
-            self._legacy(self[contract.continues], task) if contract.continues else (None, {})
+            self._legacy(self[contract.continues], task) if contract.continues else ([], {})
         )
-        first, utility, template = await self.workers.run(
-            jobs.prepare, self.home.blobs, contract, earlier
-        )
-        if existing := self._published(contract):
-            return existing
+        blobs = home.blobs_of(task.name)
+        blobs.create()
+        try:
+            home.uploads.share(asked.upload, blobs)
+            if asked.weights:
+                start = _load_test(blobs, asked.weights)
+            else:
+                start = await self.workers.run_alone(jobs.prepare, blobs, contract, earlier)
+        except Exception:
+            shutil.rmtree(blobs.folder)
+            raise
         deadline = time.time() + task.participation.deadline_hours * 3600
-        state = State(first, utility, template, tuple(expected), deadline, inherited)
-        envelope = seal(PURPOSE, contract.model_dump_json().encode(), self.home.signing_key)
-        with self.home.database.begin() as connection:
-            row = {"name": task.name, "contract": envelope, "state": STATE.dump_json(state)}
-            connection.execute(tasks.insert().values(row))
-        self.runners[task.name] = Runner(self.home, self.workers, envelope, state)
+        state = State(start, expected, deadline, inherited)
+        envelope = seal(PURPOSE, contract.model_dump_json().encode(), home.signing_key)
+        journal.create(home.database, task.name, envelope, state)
+        self.runners[task.name] = Runner(home, self.workers, envelope, state)
         return self.runners[task.name]
 
     def close(self) -> None:
@@ -67,10 +82,10 @@ class Tasks:
             )
         return existing
 
-    def _legacy(self, parent: Runner, task: Task) -> tuple[Model | None, dict[str, float]]:
-        """The model to go on from, and what each company has earned in it."""
+    def _legacy(self, parent: Runner, task: Task) -> tuple[list[Path], dict[str, float]]:
+        """The weights to go on from, and what each company has earned in them."""
         before, state = parent.task, parent.state
-        if not state.finished or not state.chosen:
+        if not state.finished or not state.release:
             raise InputError(f"{before.name} has not finished, so it cannot be continued")
         if (task.kind, task.architecture, task.model.backbone) != (
             before.kind,
@@ -83,4 +98,13 @@ class Tasks:
                 f"classes must begin with {', '.join(before.classes)}; add new ones after"
             )
         earned = contributions_of(state).companies
-        return state.rounds[state.chosen - 1].result, {name: c.value for name, c in earned.items()}
+        files = [parent.blobs.path(blob) for blob in (state.start.frozen, state.final) if blob]
+        return files, {name: c.value for name, c in earned.items()}
+
+
+def _load_test(blobs: Blobs, weights: str) -> Start:
+    try:
+        blobs.tensors(weights)
+    except SafetensorError:
+        raise InputError("the weights are not a safetensors file") from None
+    return Start(Model(weights))

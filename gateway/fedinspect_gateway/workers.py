@@ -22,10 +22,8 @@ class Workers:
         self.pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        # The extra process keeps a round from queueing behind scoring. gRPC cannot survive a fork.
-        return ProcessPoolExecutor(
-            self.count + 1, multiprocessing.get_context("spawn"), follow_parent
-        )
+        # The extra process keeps a round from queueing behind scoring.
+        return _pool_of(self.count + 1)
 
     async def run(self, job: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Jobs can be repeated, so one whose process was killed is simply run again."""
@@ -45,7 +43,24 @@ class Workers:
         async with self.patient:
             return await self.run(job, *arguments)
 
+    async def run_alone(
+        self, job: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """For a job that imports torch, whose memory only the end of its process gives back."""
+        pool = _pool_of(1)
+        try:
+            return await asyncio.wrap_future(pool.submit(job, *arguments))
+        except BrokenProcessPool:
+            raise OSError("a worker process died; the machine may be short of memory") from None
+        finally:
+            pool.shutdown(wait=False)
+
     def close(self) -> None:
         for process in multiprocessing.active_children():
             process.kill()
         self.pool.shutdown(cancel_futures=True)
+
+
+def _pool_of(count: int) -> ProcessPoolExecutor:
+    # gRPC cannot survive a fork.
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), follow_parent)

@@ -110,5 +110,5 @@ def run_agent(
 
     ready()
     link = connect(home, Invitation.decode(invitation) if invitation else None)
-    accept(home, link, link.offer(task), Source(photos=photos.absolute()))
+    accept(home, link, link.offer(task), Source(photos=photos.absolute()), threads)
     work(home, link, PhotoTrainer(link.company, threads))

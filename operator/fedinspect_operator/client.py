@@ -1,7 +1,7 @@
 """The operator's side of the gateway's HTTP API."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from fedinspect.storage import replacing
 from fedinspect.task import Task, checked_name
+from fedinspect_gateway import backup
 from fedinspect_gateway.access import Access
 from fedinspect_gateway.contributions import Contributions
 from fedinspect_gateway.schemas import Invitee, Publication, Settlement, Standing
@@ -43,11 +44,22 @@ class Operator:
         with tempfile.TemporaryFile() as file:
             pack(task, validation, held_out, file)
             file.seek(0)
-            digest = self.http.post("/api/v1/validation-sets", content=chunks_of(file)).json()
+            digest = self._upload(chunks_of(file))
         asked = Publication(
             task=task, validation=digest, expected=tuple(expected), continues=continues
         )
         return self._call("POST", "tasks", Status, asked)
+
+    def publish_load_test(
+        self, task: Task, weights: Iterable[bytes], expected: list[str]
+    ) -> Status:
+        asked = Publication(task=task, weights=self._upload(weights), expected=tuple(expected))
+        return self._call("POST", "tasks", Status, asked)
+
+    def save_backup(self, path: Path) -> None:
+        with replacing(path) as file, self.http.stream("GET", "/api/v1/backup") as response:
+            file.writelines(response.iter_bytes())
+            backup.check(file)
 
     def tasks(self) -> list[Status]:
         return self._call("GET", "tasks", list[Status])
@@ -90,6 +102,9 @@ class Operator:
 
     def revoke(self, role: Role, name: str) -> None:
         self.http.delete(f"/api/v1/members/{role}/{checked_name(name)}")
+
+    def _upload(self, chunks: Iterable[bytes]) -> str:
+        return str(self.http.post("/api/v1/uploads", content=chunks).json())
 
     def _call(
         self, method: str, route: str, kind: type[Answer], body: BaseModel | None = None

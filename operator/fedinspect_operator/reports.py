@@ -6,17 +6,17 @@ from decimal import Decimal
 from babel.numbers import format_currency, get_currency_precision
 
 from fedinspect_gateway.contributions import Contributions
-from fedinspect_gateway.rounds import Release
 from fedinspect_gateway.schemas import Settlement
+from fedinspect_gateway.state import Release
 from fedinspect_gateway.status import Status
-from fedinspect_operator.terminal import aside, output, print_table, progress_bars
+from fedinspect_operator.terminal import aside, output, plain, print_table, progress_bars
 
 
 def follow(statuses: Iterable[Status]) -> Status:
     """Show a task's progress as it comes, and return its last status."""
     with progress_bars() as bars:
         rounds, scoring = bars.add_task("rounds"), bars.add_task("scoring")
-        companies, told = {}, 0
+        companies, told, noted = {}, 0, list[str]()
         for status in statuses:
             total = status.released_round or status.rounds
             bars.update(rounds, total=total, completed=len(status.quality))
@@ -29,7 +29,10 @@ def follow(statuses: Iterable[Status]) -> Status:
                 bars.update(companies[name], description=label, completed=company.progress * 0.999)
             for number, quality in enumerate(status.quality[told:], told + 1):
                 aside.print(f"round {number} of {status.rounds}: held-out AP50 {quality:.3f}")
-            told = len(status.quality)
+            for note in status.notes:
+                if note not in noted:
+                    aside.print(f"warning: {plain(note)}")
+            told, noted = len(status.quality), status.notes
     return status
 
 
@@ -47,7 +50,9 @@ def print_status(status: Status) -> None:
     if status.quality:
         output.print(f"Held-out AP50: {status.quality[-1]:.3f}")
     if status.trouble:
-        output.print(f"The gateway {status.trouble}. It tries again each minute.")
+        output.print(f"The gateway {status.trouble}. It keeps trying.")
+    for note in status.notes:
+        output.print(f"Warning: {plain(note)}.")
     if status.companies and status.phase in ("joining", "training"):
         print_table(
             ["Company", "Photos", "State", "Progress"],

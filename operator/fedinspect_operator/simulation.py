@@ -134,4 +134,7 @@ def _untroubled(statuses: Iterator[Status]) -> Iterator[Status]:
     for status in statuses:
         if status.trouble:
             raise InputError(f"the gateway {status.trouble}")
+        for name, company in status.companies.items():
+            if company.refusal:  # a simulated round waits for every company
+                raise InputError(f"the update of {name} was refused: {company.refusal}")
         yield status

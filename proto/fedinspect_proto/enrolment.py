@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,9 @@ from fedinspect_proto.envelopes import (
 from fedinspect_proto.errors import ProtocolError
 
 Role = Literal["company", "device"]
+Save = Callable[[Path, bytes], None]
 PREFIX = "fedinspect1."
-ROUTE = "/api/v1/enrol"
+ROUTE, RENEWAL_ROUTE = "/api/v1/enrol", "/api/v1/renew"
 
 
 class Invitation(BaseModel, frozen=True):
@@ -41,6 +43,8 @@ class Invitation(BaseModel, frozen=True):
     def decode(cls, text: str) -> Self:
         # Mail programs wrap long lines.
         packed = "".join(text.split()).removeprefix(PREFIX)
+        if re.match(r"fedinspect\d+\.", packed):
+            raise ProtocolError("a newer fedinspect made that invitation: upgrade this one")
         try:
             return cls.model_validate_json(base64.urlsafe_b64decode(packed + "=="))
         except ValueError:
@@ -55,11 +59,23 @@ class Application(Message, frozen=True):
     public_key: str
 
 
+class Renewal(Message, frozen=True):
+    """Signed with the company's enrolled key. A replay only gets a certificate for that key."""
+
+    purpose = "renewal"
+    company: str
+
+
+class Certificate(BaseModel, frozen=True):
+    pem: str
+    renew_at: float
+
+
 class Admission(BaseModel, frozen=True):
     name: str
     signing_key: str  # verifies the gateway's contracts and receipts
     grpc_port: int
-    certificate: str = ""  # a company's, for gRPC
+    certificate: Certificate | None = None  # a company's, for gRPC
     password: str = Field("", repr=False)  # a device's, for MQTT
 
 
@@ -83,9 +99,7 @@ class Identity:
         return cls(load_private((home / "key.pem").read_bytes()), membership)
 
 
-def enrol(
-    home: Path, invitation: Invitation, role: Role, save: Callable[[Path, bytes], None]
-) -> bool:
+def enrol(home: Path, invitation: Invitation, role: Role, save: Save) -> bool:
     """Whether the invitation was new. A service may repeat it in its start command."""
     if invitation.role != role:
         raise ProtocolError(f"this invitation is for a {invitation.role}, not a {role}")
@@ -111,3 +125,15 @@ def enrol(
     )
     save(home / "membership.json", membership.model_dump_json(indent=2).encode())
     return True
+
+
+def renew(home: Path, identity: Identity, save: Save) -> Identity:
+    old = identity.membership
+    request = Renewal(company=old.admission.name).signed(identity.key)
+    with https.connect(old.url, old.authority) as client:
+        answer = client.post(RENEWAL_ROUTE, content=request, timeout=30)
+    certificate = Certificate.model_validate_json(answer.content)
+    admission = old.admission.model_copy(update={"certificate": certificate})
+    membership = old.model_copy(update={"admission": admission})
+    save(home / "membership.json", membership.model_dump_json(indent=2).encode())
+    return Identity(identity.key, membership)

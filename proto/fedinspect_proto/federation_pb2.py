@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fedinspect_proto/federation.proto\x12\rfedinspect.v1\"\t\n\x07Nothing\"\x18\n\x08TaskName\x12\x0c\n\x04task\x18\x01 \x01(\t\"7\n\x05Offer\x12\x10\n\x08\x63ontract\x18\x01 \x01(\x0c\x12\x0e\n\x06joined\x18\x02 \x01(\x08\x12\x0c\n\x04open\x18\x03 \x01(\x08\".\n\x06Offers\x12$\n\x06offers\x18\x01 \x03(\x0b\x32\x14.fedinspect.v1.Offer\"<\n\nAcceptance\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08\x63ontract\x18\x02 \x01(\t\x12\x0e\n\x06photos\x18\x03 \x01(\r\"5\n\x08Progress\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\x02\"8\n\nAssignment\x12\r\n\x05round\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04over\x18\x03 \x01(\x08\"+\n\x0cModelRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"T\n\x08Manifest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x0c\n\x04size\x18\x05 \x01(\x04\"Q\n\nUpdatePart\x12+\n\x08manifest\x18\x01 \x01(\x0b\x32\x17.fedinspect.v1.ManifestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part2\xfd\x02\n\nFederation\x12:\n\tListTasks\x12\x16.fedinspect.v1.Nothing\x1a\x15.fedinspect.v1.Offers\x12\x39\n\x04Join\x12\x19.fedinspect.v1.Acceptance\x1a\x16.fedinspect.v1.Nothing\x12\x38\n\x05Leave\x12\x17.fedinspect.v1.TaskName\x1a\x16.fedinspect.v1.Nothing\x12>\n\x04Work\x12\x17.fedinspect.v1.Progress\x1a\x19.fedinspect.v1.Assignment(\x01\x30\x01\x12?\n\x08\x44ownload\x12\x1b.fedinspect.v1.ModelRequest\x1a\x14.fedinspect.v1.Chunk0\x01\x12=\n\x06Upload\x12\x19.fedinspect.v1.UpdatePart\x1a\x16.fedinspect.v1.Nothing(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fedinspect_proto/federation.proto\x12\rfedinspect.v1\"\t\n\x07Nothing\"\x18\n\x08TaskName\x12\x0c\n\x04task\x18\x01 \x01(\t\"7\n\x05Offer\x12\x10\n\x08\x63ontract\x18\x01 \x01(\x0c\x12\x0e\n\x06joined\x18\x02 \x01(\x08\x12\x0c\n\x04open\x18\x03 \x01(\x08\".\n\x06Offers\x12$\n\x06offers\x18\x01 \x03(\x0b\x32\x14.fedinspect.v1.Offer\"<\n\nAcceptance\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08\x63ontract\x18\x02 \x01(\t\x12\x0e\n\x06photos\x18\x03 \x01(\r\"F\n\x08Progress\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\x02\x12\x0f\n\x07resting\x18\x04 \x01(\x08\"H\n\nAssignment\x12\r\n\x05round\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04over\x18\x03 \x01(\x08\x12\x0e\n\x06\x66rozen\x18\x04 \x01(\t\";\n\x0cModelRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"d\n\x08Manifest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\r\n\x05model\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\x0e\n\x06offset\x18\x06 \x01(\x04\"\x14\n\x04Size\x12\x0c\n\x04size\x18\x01 \x01(\x04\"Q\n\nUpdatePart\x12+\n\x08manifest\x18\x01 \x01(\x0b\x32\x17.fedinspect.v1.ManifestH\x00\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"H\n\x08\x45\x61rnings\x12\r\n\x05value\x18\x01 \x01(\x01\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x0c\n\x04paid\x18\x03 \x01(\x03\x12\x10\n\x08\x63urrency\x18\x04 \x01(\t2\xf8\x03\n\nFederation\x12:\n\tListTasks\x12\x16.fedinspect.v1.Nothing\x1a\x15.fedinspect.v1.Offers\x12\x39\n\x04Join\x12\x19.fedinspect.v1.Acceptance\x1a\x16.fedinspect.v1.Nothing\x12\x38\n\x05Leave\x12\x17.fedinspect.v1.TaskName\x1a\x16.fedinspect.v1.Nothing\x12>\n\x04Work\x12\x17.fedinspect.v1.Progress\x1a\x19.fedinspect.v1.Assignment(\x01\x30\x01\x12?\n\x08\x44ownload\x12\x1b.fedinspect.v1.ModelRequest\x1a\x14.fedinspect.v1.Chunk0\x01\x12\x38\n\x08Received\x12\x17.fedinspect.v1.Manifest\x1a\x13.fedinspect.v1.Size\x12=\n\x06Upload\x12\x19.fedinspect.v1.UpdatePart\x1a\x16.fedinspect.v1.Nothing(\x01\x12?\n\x0bGetEarnings\x12\x17.fedinspect.v1.TaskName\x1a\x17.fedinspect.v1.Earningsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,17 +42,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCEPTANCE']._serialized_start=194
   _globals['_ACCEPTANCE']._serialized_end=254
   _globals['_PROGRESS']._serialized_start=256
-  _globals['_PROGRESS']._serialized_end=309
-  _globals['_ASSIGNMENT']._serialized_start=311
-  _globals['_ASSIGNMENT']._serialized_end=367
-  _globals['_MODELREQUEST']._serialized_start=369
-  _globals['_MODELREQUEST']._serialized_end=412
-  _globals['_CHUNK']._serialized_start=414
-  _globals['_CHUNK']._serialized_end=435
-  _globals['_MANIFEST']._serialized_start=437
-  _globals['_MANIFEST']._serialized_end=521
-  _globals['_UPDATEPART']._serialized_start=523
-  _globals['_UPDATEPART']._serialized_end=604
-  _globals['_FEDERATION']._serialized_start=607
-  _globals['_FEDERATION']._serialized_end=988
+  _globals['_PROGRESS']._serialized_end=326
+  _globals['_ASSIGNMENT']._serialized_start=328
+  _globals['_ASSIGNMENT']._serialized_end=400
+  _globals['_MODELREQUEST']._serialized_start=402
+  _globals['_MODELREQUEST']._serialized_end=461
+  _globals['_CHUNK']._serialized_start=463
+  _globals['_CHUNK']._serialized_end=484
+  _globals['_MANIFEST']._serialized_start=486
+  _globals['_MANIFEST']._serialized_end=586
+  _globals['_SIZE']._serialized_start=588
+  _globals['_SIZE']._serialized_end=608
+  _globals['_UPDATEPART']._serialized_start=610
+  _globals['_UPDATEPART']._serialized_end=691
+  _globals['_EARNINGS']._serialized_start=693
+  _globals['_EARNINGS']._serialized_end=765
+  _globals['_FEDERATION']._serialized_start=768
+  _globals['_FEDERATION']._serialized_end=1272
 # @@protoc_insertion_point(module_scope)

@@ -43,32 +43,38 @@ class Acceptance(_message.Message):
     def __init__(self, task: _Optional[str] = ..., contract: _Optional[str] = ..., photos: _Optional[int] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("task", "round", "done")
+    __slots__ = ("task", "round", "done", "resting")
     TASK_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    RESTING_FIELD_NUMBER: _ClassVar[int]
     task: str
     round: int
     done: float
-    def __init__(self, task: _Optional[str] = ..., round: _Optional[int] = ..., done: _Optional[float] = ...) -> None: ...
+    resting: bool
+    def __init__(self, task: _Optional[str] = ..., round: _Optional[int] = ..., done: _Optional[float] = ..., resting: _Optional[bool] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("round", "model", "over")
+    __slots__ = ("round", "model", "over", "frozen")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OVER_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
     round: int
     model: str
     over: bool
-    def __init__(self, round: _Optional[int] = ..., model: _Optional[str] = ..., over: _Optional[bool] = ...) -> None: ...
+    frozen: str
+    def __init__(self, round: _Optional[int] = ..., model: _Optional[str] = ..., over: _Optional[bool] = ..., frozen: _Optional[str] = ...) -> None: ...
 
 class ModelRequest(_message.Message):
-    __slots__ = ("task", "model")
+    __slots__ = ("task", "model", "offset")
     TASK_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     task: str
     model: str
-    def __init__(self, task: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    offset: int
+    def __init__(self, task: _Optional[str] = ..., model: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ("data",)
@@ -77,18 +83,26 @@ class Chunk(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class Manifest(_message.Message):
-    __slots__ = ("task", "round", "model", "digest", "size")
+    __slots__ = ("task", "round", "model", "digest", "size", "offset")
     TASK_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
     task: str
     round: int
     model: str
     digest: str
     size: int
-    def __init__(self, task: _Optional[str] = ..., round: _Optional[int] = ..., model: _Optional[str] = ..., digest: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+    offset: int
+    def __init__(self, task: _Optional[str] = ..., round: _Optional[int] = ..., model: _Optional[str] = ..., digest: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Size(_message.Message):
+    __slots__ = ("size",)
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    def __init__(self, size: _Optional[int] = ...) -> None: ...
 
 class UpdatePart(_message.Message):
     __slots__ = ("manifest", "data")
@@ -97,3 +111,15 @@ class UpdatePart(_message.Message):
     manifest: Manifest
     data: bytes
     def __init__(self, manifest: _Optional[_Union[Manifest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Earnings(_message.Message):
+    __slots__ = ("value", "share", "paid", "currency")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    PAID_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    value: float
+    share: float
+    paid: int
+    currency: str
+    def __init__(self, value: _Optional[float] = ..., share: _Optional[float] = ..., paid: _Optional[int] = ..., currency: _Optional[str] = ...) -> None: ...

@@ -59,10 +59,20 @@ class FederationStub:
                 request_serializer=fedinspect__proto_dot_federation__pb2.ModelRequest.SerializeToString,
                 response_deserializer=fedinspect__proto_dot_federation__pb2.Chunk.FromString,
                 _registered_method=True)
+        self.Received = channel.unary_unary(
+                '/fedinspect.v1.Federation/Received',
+                request_serializer=fedinspect__proto_dot_federation__pb2.Manifest.SerializeToString,
+                response_deserializer=fedinspect__proto_dot_federation__pb2.Size.FromString,
+                _registered_method=True)
         self.Upload = channel.stream_unary(
                 '/fedinspect.v1.Federation/Upload',
                 request_serializer=fedinspect__proto_dot_federation__pb2.UpdatePart.SerializeToString,
                 response_deserializer=fedinspect__proto_dot_federation__pb2.Nothing.FromString,
+                _registered_method=True)
+        self.GetEarnings = channel.unary_unary(
+                '/fedinspect.v1.Federation/GetEarnings',
+                request_serializer=fedinspect__proto_dot_federation__pb2.TaskName.SerializeToString,
+                response_deserializer=fedinspect__proto_dot_federation__pb2.Earnings.FromString,
                 _registered_method=True)
 
 
@@ -100,8 +110,22 @@ class FederationServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Received(self, request, context):
+        """How much of an upload that was cut the gateway holds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Upload(self, request_iterator, context):
         """The manifest first, then the chunks. Answers once the update is stored or refused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEarnings(self, request, context):
+        """The caller's own, once the task has finished.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -135,10 +159,20 @@ def add_FederationServicer_to_server(servicer, server):
                     request_deserializer=fedinspect__proto_dot_federation__pb2.ModelRequest.FromString,
                     response_serializer=fedinspect__proto_dot_federation__pb2.Chunk.SerializeToString,
             ),
+            'Received': grpc.unary_unary_rpc_method_handler(
+                    servicer.Received,
+                    request_deserializer=fedinspect__proto_dot_federation__pb2.Manifest.FromString,
+                    response_serializer=fedinspect__proto_dot_federation__pb2.Size.SerializeToString,
+            ),
             'Upload': grpc.stream_unary_rpc_method_handler(
                     servicer.Upload,
                     request_deserializer=fedinspect__proto_dot_federation__pb2.UpdatePart.FromString,
                     response_serializer=fedinspect__proto_dot_federation__pb2.Nothing.SerializeToString,
+            ),
+            'GetEarnings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEarnings,
+                    request_deserializer=fedinspect__proto_dot_federation__pb2.TaskName.FromString,
+                    response_serializer=fedinspect__proto_dot_federation__pb2.Earnings.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -287,6 +321,33 @@ class Federation:
             _registered_method=True)
 
     @staticmethod
+    def Received(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedinspect.v1.Federation/Received',
+            fedinspect__proto_dot_federation__pb2.Manifest.SerializeToString,
+            fedinspect__proto_dot_federation__pb2.Size.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Upload(request_iterator,
             target,
             options=(),
@@ -303,6 +364,33 @@ class Federation:
             '/fedinspect.v1.Federation/Upload',
             fedinspect__proto_dot_federation__pb2.UpdatePart.SerializeToString,
             fedinspect__proto_dot_federation__pb2.Nothing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEarnings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fedinspect.v1.Federation/GetEarnings',
+            fedinspect__proto_dot_federation__pb2.TaskName.SerializeToString,
+            fedinspect__proto_dot_federation__pb2.Earnings.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,8 +1,10 @@
 """Settings that both ends of the gRPC link must agree on."""
 
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+PROTOCOL = 1
 CHUNK_BYTES = 1 << 20
 
 # Pings keep a link open through long silent training, and find a dead one in half a minute.
@@ -14,15 +16,26 @@ KEEPALIVE = (
 )
 CLIENT_OPTIONS = (
     *KEEPALIVE,
-    ("grpc.initial_reconnect_backoff_ms", 500),
-    ("grpc.max_reconnect_backoff_ms", 15_000),
+    ("grpc.primary_user_agent", f"fedinspect-protocol/{PROTOCOL}"),
+    # A new channel would otherwise inherit an old one's connection, and its backoff.
+    ("grpc.use_local_subchannel_pool", 1),
 )
 SERVER_OPTIONS = (
     *KEEPALIVE,
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.max_receive_message_length", 2 * CHUNK_BYTES),
     # Otherwise a second gateway shares the port without a word.
     ("grpc.so_reuseport", 0),
 )
+
+
+def mismatch_in(user_agent: str) -> str | None:
+    """Which side to upgrade, if the agent speaks another version of the protocol."""
+    found = re.match(r"fedinspect-protocol/([0-9]{1,9})", user_agent)
+    if (spoken := int(found[1]) if found else 0) == PROTOCOL:
+        return None
+    older = "agent" if spoken < PROTOCOL else "gateway"
+    return f"the agent speaks protocol {spoken} and the gateway {PROTOCOL}: upgrade the {older}"
 
 
 def chunks_of(file: BinaryIO) -> Iterator[bytes]:

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from fedinspect.aggregation import Weights
 from fedinspect.models.runtime import METADATA_KEY, Description
 from fedinspect.task import Task
+from fedinspect.tensors import Tensors
 
 
-def fill(template: bytes, task: Task, weights: Weights, thresholds: Sequence[float]) -> bytes:
-    """A complete ONNX file."""
+def fill(template: bytes, task: Task, weights: Tensors, thresholds: Sequence[float]) -> bytes:
+    """A complete ONNX file. Weights that are not given stay as the template has them."""
     model = onnx.load_from_string(template)
     numbers = {f"network.{name}": array for name, array in weights.items()}
     numbers["thresholds"] = np.array(thresholds, np.float32)

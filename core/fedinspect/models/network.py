@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedinspect.aggregation import Weights
 from fedinspect.errors import InputError
 from fedinspect.task import Task
+from fedinspect.tensors import Tensors
 
 ENTRY_POINTS = "fedinspect.architectures"
 
@@ -58,7 +59,16 @@ def weights_of(network: nn.Module) -> Weights:
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
-def load_weights(network: nn.Module, weights: Weights) -> None:
+def frozen_names(network: nn.Module) -> frozenset[str]:
+    """Parameters with no gradient, and the statistics of layers that stay in evaluation mode."""
+    fixed = {name for name, each in network.named_parameters() if not each.requires_grad}
+    for prefix, layer in network.train().named_modules():
+        if not layer.training:
+            fixed.update(name for name, _ in layer.named_buffers(prefix, recurse=False))
+    return frozenset(fixed)
+
+
+def load_weights(network: nn.Module, weights: Tensors) -> None:
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 

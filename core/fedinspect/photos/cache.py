@@ -33,7 +33,11 @@ def cache_folder() -> Path:
 
 
 def survey(
-    folder: Path, files: Sequence[str], side: int, progress: Callable[[float], None]
+    folder: Path,
+    files: Sequence[str],
+    side: int,
+    progress: Callable[[float], None],
+    threads: int | None = None,
 ) -> dict[str, Facts | UnreadablePhoto]:
     """What each photo is. Only those that are new or changed since the last survey are opened."""
     shelf = _shelf(folder, side)
@@ -53,7 +57,7 @@ def survey(
             return UnreadablePhoto(str(error))  # without the traceback, which holds the bytes
 
     try:
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, threads or os.cpu_count() or 1)) as pool:
             for start in range(0, len(fresh), BATCH):
                 batch = fresh[start : start + BATCH]
                 for file, facts in zip(batch, pool.map(examine, batch), strict=True):

@@ -24,6 +24,7 @@ def read_collection(
     labels: Path | None = None,
     labelled: Sequence[str] | None = None,
     progress: Callable[[float], None] = lambda done: None,
+    threads: int | None = None,
 ) -> Collection:
     """`labels` is where the label files are, if not in `folder`. `labelled` names the classes that
     this company draws, if not all.
@@ -43,7 +44,7 @@ def read_collection(
     for name, source in names.items():
         vocabulary.label_of(name, source)
 
-    found = survey(folder, list(annotations), task.model.input_size, progress)
+    found = survey(folder, list(annotations), task.model.input_size, progress, threads)
     skipped = [Skipped(file, "it has no labels") for file in photos if file not in annotations]
     versions: dict[str, list[Photo]] = {}
     for file, facts in sorted(found.items()):

@@ -33,10 +33,14 @@ def run(
     labelled: Labelled = None,
     aliases: Aliases = None,
     threads: Annotated[int | None, Option(min=1, help="By default, all cores.")] = None,
+    hours: Annotated[
+        str | None, Option(metavar="22:00-06:00", help="Train only between these local times.")
+    ] = None,
     home: Home = AGENT_HOME,
 ) -> None:
     """Train for every accepted task, until they end. It is safe to stop and start again."""
     from fedinspect.processes import keep_memory
+    from fedinspect_agent.hours import Hours
     from fedinspect_agent.trainer import PhotoTrainer
     from fedinspect_agent.work import work
     from fedinspect_operator.terminal import log_to_terminal
@@ -45,15 +49,15 @@ def run(
         raise InputError(
             "--labels, --labelled and --alias go with --photos, or with `agent accept`"
         )
+    working_hours = Hours.parse(hours) if hours else None
     # Nothing needs saving, and torch aborts if Python shuts down under a training thread.
     for reason in (signal.SIGINT, signal.SIGTERM):
         signal.signal(reason, lambda number, _: os._exit(128 + number))
     keep_memory()
     log_to_terminal()
-    link = _connect(
-        home, invitation, _source(photos, labels, labelled, aliases) if photos else None
-    )
-    work(home, link, PhotoTrainer(link.company, threads))
+    source = _source(photos, labels, labelled, aliases) if photos else None
+    link = _connect(home, invitation, source, threads)
+    work(home, link, PhotoTrainer(link.company, threads), working_hours)
 
 
 @app.command()
@@ -122,6 +126,21 @@ def leave(task: TaskName, home: Home = AGENT_HOME) -> None:
     print(f"Left {task}.")
 
 
+@app.command()
+def earnings(task: TaskName, home: Home = AGENT_HOME, as_json: Json = False) -> None:
+    """This company's own value, share and pay in a finished task."""
+    from fedinspect_operator.reports import money
+    from fedinspect_operator.terminal import print_json
+
+    own = _connect(home, None).earnings(task)
+    if as_json:
+        print_json({field: getattr(own, field) for field in ("value", "share", "paid", "currency")})
+    else:
+        print(
+            f"Value {own.value:+.4f}, share {own.share:.1%}, paid {money(own.paid, own.currency)}."
+        )
+
+
 def _source(
     photos: Path, labels: Path | None, labelled: list[str] | None, aliases: list[str] | None
 ) -> "Source":
@@ -135,8 +154,11 @@ def _source(
     )
 
 
-def _connect(home: Path, invitation: str | None, source: "Source | None" = None) -> "Link":
+def _connect(
+    home: Path, invitation: str | None, source: "Source | None" = None, threads: int | None = None
+) -> "Link":
     from fedinspect_agent.start import connect
     from fedinspect_proto import enrolment
 
-    return connect(home, enrolment.Invitation.decode(invitation) if invitation else None, source)
+    invited = enrolment.Invitation.decode(invitation) if invitation else None
+    return connect(home, invited, source, threads)
