@@ -107,7 +107,7 @@ def site(tmp_path_factory):
 
 
 def test_each_rpc_against_each_role(site, tmp_path):
-    assert CALLS.keys() == wire.DESCRIPTOR.services_by_name["Federation"].methods_by_name.keys()
+    assert set(CALLS) == set(wire.DESCRIPTOR.services_by_name["Federation"].methods_by_name)
     stranger, key = Authority.open(tmp_path / "key", tmp_path / "pem"), site.phone.key
     forged = stranger.for_company("member", key.public_key(), timedelta(1)).pem.encode()
     outsiders = {
