@@ -1,6 +1,7 @@
 """Every RPC, route and topic against every role; certificates, limits and diagnoses."""
 
 import hashlib
+import shutil
 import time
 from contextlib import ExitStack, closing
 from datetime import timedelta
@@ -21,7 +22,7 @@ from fedinspect_gateway.authority import Authority
 from fedinspect_operator.client import operating
 from fedinspect_proto import federation_pb2 as wire
 from fedinspect_proto import https
-from fedinspect_proto.enrolment import RENEWAL_ROUTE, Identity, Invitation, Renewal, enrol
+from fedinspect_proto.enrolment import RENEWAL_ROUTE, Identity, Invitation, Renewal, enrol, renew
 from fedinspect_proto.envelopes import new_key, private_pem
 from fedinspect_proto.errors import Disconnected, ProtocolError
 from fedinspect_proto.federation_pb2_grpc import FederationStub
@@ -222,12 +223,23 @@ def test_revocation_cuts_a_download_midway(site, tmp_path):
     publish(site.operator, "large", ["doomed"], weights, quorum=1)
     link = accept(enrolled(site.operator, tmp_path, "doomed"), "large")
     with closing(Inbox(link, "large")) as inbox:
-        chunks = link.download("large", next(iter(inbox)).model)
+        chunks = link.download("large", inbox.next(60).model)
         next(chunks)
         site.operator.revoke("company", "doomed")
-        for stream in (chunks, inbox):
+        for stream in (chunks, iter(inbox.next, None)):
             with pytest.raises(ProtocolError, match="the operator has revoked doomed"):
                 list(stream)
+
+
+def test_a_stolen_key_stays_revoked_when_its_company_comes_back(site, tmp_path):
+    enrolled(site.operator, tmp_path, "robbed")
+    thief = Link(shutil.copytree(tmp_path / "robbed", tmp_path / "thief"))
+    site.operator.revoke("company", "robbed")
+    assert enrolled(site.operator, tmp_path, "robbed").offers()
+    with pytest.raises(ProtocolError, match="revoked"):
+        thief.offers()
+    with pytest.raises(ProtocolError, match="wrong signature"):
+        renew(tmp_path / "thief", thief.dialler.identity, write_whole)
 
 
 def test_only_loopback_is_listened_on(site):
@@ -257,7 +269,7 @@ def test_certificates_renew_by_themselves(tmp_path, caplog):
 
 def test_sizes_and_rates_are_limited(tmp_path):
     home = tmp_path / "gateway"
-    slow = "from fedinspect_gateway import api, callers\n"
+    slow = "from fedinspect_gateway import api, callers, relay\nrelay.MAX_OPEN = 0\n"
     slow += "api.CALLS_A_SECOND = 2; callers.CALLS_A_SECOND = 4; callers.MAX_OPEN_CALLS = 2"
     with start_gateway(home, prelude=slow), operating(home) as operator, ExitStack() as stack:
         publish(operator, "open", ["noisy", "greedy"])
@@ -271,12 +283,13 @@ def test_sizes_and_rates_are_limited(tmp_path):
             for _ in range(1000):
                 noisy.offers()
         for _ in range(2):
-            next(iter(stack.enter_context(closing(Inbox(greedy, "open")))))
+            stack.enter_context(closing(Inbox(greedy, "open"))).next(60)
         with pytest.raises(Disconnected, match="2 at once"):
             greedy.offers()
         assert "open" in quiet.offers()
         with web(SimpleNamespace(access=Access.load(home))) as http:
             assert http.post(RENEWAL_ROUTE, content=bytes(3 << 20)).status_code == 413
+            assert "connections open" in http.get("/mqtt").text
             assert {http.get("/metrics").status_code for _ in range(50)} == {401, 429}
         assert operator.tasks()
 

@@ -52,6 +52,14 @@ def test_momentum_never_makes_a_variance_negative(factors):
         assert 0 <= model["bn.running_var"][0] < np.inf
 
 
+def test_momentum_never_overflows():
+    velocity = update()
+    model, velocity = server_step(
+        settings("fedavgm"), BASE, velocity, [(1, update([3e38, 0], 1e30))]
+    )
+    assert all(np.isfinite(array).all() for array in (*model.values(), *velocity.values()))
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [

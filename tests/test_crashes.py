@@ -2,10 +2,11 @@
 
 import random
 import signal
+import sqlite3
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -13,11 +14,11 @@ import pytest
 import torch
 
 from federation import Background, complaint, ports_of, scenes, small_task, start_gateway, succeed
-from fedinspect_agent import work
 from fedinspect_agent.trainer import PhotoTrainer
 from fedinspect_operator.client import operating
 from fedinspect_proto.errors import Disconnected
-from members import accept, enrolled, eventually, started, working
+from fedinspect_proto.federation_pb2 import Assignment
+from members import accept, enrolled, eventually, publish, send, started, working
 
 COMPANIES = ("a", "b")
 ROUNDS = 2
@@ -27,8 +28,8 @@ WRITES = 3 + 4 * ROUNDS
 DIE_AT_THE_NEXT_WRITE = """
 import os
 from fedinspect_gateway import journal
-store = journal.store
-journal.store = lambda *given: ({committed} and store(*given), os.kill(os.getpid(), 9))
+write = journal.{writer}
+journal.{writer} = lambda *given: ({committed} and write(*given), os.kill(os.getpid(), 9))
 """
 
 
@@ -77,7 +78,7 @@ def home(calm, tmp_path):
 
 
 def test_a_kill_just_before_and_just_after_each_write(calm, home, tmp_path, monkeypatch):
-    monkeypatch.setattr(work, "LONGEST_PAUSE", 0.2)
+    monkeypatch.setattr("fedinspect_agent.inbox.LONGEST_PAUSE", 0.2)
     calm.trainings.clear()
     with start_gateway(home), operating(home) as operator:
         links = [enrolled(operator, tmp_path, name) for name in COMPANIES]
@@ -86,7 +87,7 @@ def test_a_kill_just_before_and_just_after_each_write(calm, home, tmp_path, monk
     for committed in [False, True] * WRITES:
         with Background(
             *("gateway", "run", "--home", home, "--port", port, "--grpc-port", grpc_port),
-            prelude=DIE_AT_THE_NEXT_WRITE.format(committed=committed),
+            prelude=DIE_AT_THE_NEXT_WRITE.format(writer="store", committed=committed),
         ) as doomed:
             assert doomed.process.wait(120) == -signal.SIGKILL
     with start_gateway(home, port, grpc_port), operating(home) as operator:
@@ -153,6 +154,38 @@ def test_a_harmful_update_is_not_adopted(tmp_path):
         )
     assert min(quality) > 0.1
     assert {name: each.share for name, each in earned.companies.items()} == {"a": 1, "b": 0}
+
+
+def test_a_kill_at_the_writes_of_a_troubled_task(tmp_path):
+    """Publishing, a refusal, a revocation, a cancellation and the purge."""
+    home = tmp_path / "gateway"
+    with start_gateway(home), operating(home) as operator:
+        a, b = (enrolled(operator, tmp_path, name) for name in COMPANIES)
+    ports = ports_of(home)
+
+    def survives(act, check, writer="store"):
+        """Killed before the write it has not happened, and killed after it has."""
+        for committed in (False, True):
+            dying = DIE_AT_THE_NEXT_WRITE.format(writer=writer, committed=committed)
+            with start_gateway(home, *ports, prelude=dying) as doomed, suppress(Disconnected):
+                with operating(home) as operator:
+                    act(operator)
+                pytest.fail("the gateway did not die")
+            assert doomed.process.returncode == -signal.SIGKILL
+            with closing(sqlite3.connect(home / "gateway.db")) as raw:
+                stored = raw.execute("SELECT state FROM tasks UNION SELECT state FROM rounds")
+                assert (check in b"".join(row[0] for row in stored)) == committed
+
+    survives(lambda o: publish(o, "t", COMPANIES, quorum=1, dispute_days=0), b"members", "create")
+    with start_gateway(home, *ports):
+        accept(a, "t"), accept(b, "t")
+    survives(lambda _: send(b, "t", Assignment(round=1), b"junk"), b'"refusals":{"b"')
+    survives(lambda o: o.revoke("company", "b"), b'"members":{"a":10}')
+    survives(lambda o: o.cancel("t"), b'"cancelled":true')
+    with start_gateway(home, *ports), operating(home) as operator:
+        operator.revoke("company", "b")  # the one that was cut short
+        assert operator.status("t").phase == "cancelled"
+        eventually(lambda: not list(home.glob("blobs/*/*")))
 
 
 def test_a_restore_overwrites_nothing_and_trusts_no_damaged_file(calm, home, tmp_path):

@@ -184,7 +184,7 @@ def test_a_task_continues_from_an_earlier_one(site, tmp_path):
         "agent", "accept", "second", "--photos", site.root / "photos-a", "--home", site.root / "a"
     )
     with closing(Inbox(link, "second")) as inbox:
-        assignment = next(iter(inbox))
+        assignment = inbox.next(60)
     assert len(load(b"".join(link.download("second", assignment.model)))["class_head.bias"]) == 3
     with pytest.raises(Superseded):
         list(link.download("second", link.offer("second").contract.validation))

@@ -42,7 +42,7 @@ def test_noise_is_refused_cleanly(noise):
 
 
 def test_an_invitation_survives_being_wrapped_in_a_mail():
-    invitation = Invitation(url="https://x", authority="pem", token="t", role="company")
+    invitation = Invitation(url="https://x", authority="pem", token="t", role="company", name="a")
     text = invitation.encoded()
     assert Invitation.decode(f" {text[:30]}\r\n{text[30:]}\n") == invitation
 

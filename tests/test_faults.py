@@ -13,18 +13,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from federation import ports_of, start_gateway, succeed
+from federation import ports_of, scenes, start_gateway, succeed
 from fedinspect.errors import InputError
-from fedinspect_agent import commitments, work
+from fedinspect_agent import commitments
 from fedinspect_agent.hours import Hours
 from fedinspect_agent.inbox import Inbox
 from fedinspect_agent.link import Refusal
 from fedinspect_agent.shelf import Shelf
+from fedinspect_agent.start import connect
 from fedinspect_operator.client import operating
+from fedinspect_proto.enrolment import Invitation
 from fedinspect_proto.errors import ProtocolError
 from fedinspect_proto.federation_pb2 import Assignment
 from members import WEIGHTS, accept, add_one, as_file, enrolled, eventually, publish, send, working
 from proxy import HOST, Proxy
+from samples import heater_task
 
 MEGABYTE = 1 << 20
 
@@ -70,7 +73,7 @@ def test_bad_updates_are_refused_whole_and_named(operator, tmp_path):
     link = accept(enrolled(operator, tmp_path, "rogue"), "strict")
     good, w = as_file(WEIGHTS), WEIGHTS["w"]
     with closing(Inbox(link, "strict")) as inbox:
-        assignment = next(iter(inbox))
+        assignment = inbox.next(60)
         for content, changes, reason in (
             (as_file(WEIGHTS | {"w": w + np.nan}), {}, "w holds NaN"),
             (as_file(WEIGHTS | {"w": w - np.inf}), {}, "w holds NaN or infinity"),
@@ -90,7 +93,7 @@ def test_bad_updates_are_refused_whole_and_named(operator, tmp_path):
             assert reason in str(refusal.value) and reason in status.companies["rogue"].refusal
             assert status.round == 1 and "the update of rogue" in status.notes[0]
         send(link, "strict", assignment, good)
-        assert next(iter(inbox)).round == 2
+        assert inbox.next(60).round == 2
 
 
 def test_arrival_order_changes_no_byte_and_integers_stay_integers(operator, tmp_path):
@@ -104,11 +107,11 @@ def test_arrival_order_changes_no_byte_and_integers_stay_integers(operator, tmp_
         for name in order:
             accept(links[name], task)
         with closing(Inbox(links["x"], task)) as inbox:
-            first = next(iter(inbox))
+            first = inbox.next(60)
             for name in order:
                 update = {"w": WEIGHTS["w"] + changes[name], "batches": np.array(2)}
                 send(links[name], task, first, as_file(update))
-            second = next(iter(inbox))
+            second = inbox.next(60)
         models.add(b"".join(links["x"].download(task, second.model)))
     assert models == {as_file(WEIGHTS | {"batches": np.array(2)})}
 
@@ -177,6 +180,36 @@ def test_an_agent_rests_outside_its_hours(operator, tmp_path):
         working(link).result(60)
     operator.cancel("nightly")
     assert agent.result(60) is None and not bases
+
+
+def test_an_agent_hears_of_a_cancelled_task_after_losing_its_link(tmp_path):
+    home, training = tmp_path / "gateway", threading.Event()
+
+    def endless(_, __, ___, progress):
+        training.set()
+        while True:
+            progress(0.5)
+            time.sleep(0.01)
+
+    with start_gateway(home), operating(home) as operator:
+        publish(operator, "endless", ["a"], quorum=1)
+        agent = working(accept(enrolled(operator, tmp_path, "a"), "endless"), endless)
+        assert training.wait(60)
+    with start_gateway(home, *ports_of(home)), operating(home) as operator:
+        eventually(lambda: operator.status("endless").companies["a"].progress == 0.5)
+        operator.cancel("endless")
+        assert agent.result(60) is None
+
+
+def test_a_repeated_start_command_does_not_undo_leaving(gateway, tmp_path):
+    task = heater_task(name="once")
+    gateway.operator.publish_load_test(task, [as_file(WEIGHTS)], [])
+    invitation = Invitation.decode(gateway.operator.invite("company", "fickle", task="once"))
+    start = (tmp_path / "agent", invitation, commitments.Source(photos=scenes(tmp_path / "p", 2)))
+    link = connect(*start)
+    assert link.offer("once").joined
+    commitments.leave(tmp_path / "agent", link, "once")
+    assert not connect(*start).offer("once").joined
 
 
 def test_working_hours():
@@ -251,7 +284,7 @@ def test_updates_outlast_the_task_by_the_dispute_window(tmp_path):
 
 
 def test_a_backup_taken_during_training_goes_on_from_there(tmp_path, monkeypatch):
-    monkeypatch.setattr(work, "LONGEST_PAUSE", 0.2)
+    monkeypatch.setattr("fedinspect_agent.inbox.LONGEST_PAUSE", 0.2)
     home, backup, bases = tmp_path / "gateway", tmp_path / "backup.zip", []
     with start_gateway(home), operating(home) as operator:
         publish(operator, "long", ["a"], large(1), rounds=10_000, quorum=1)
@@ -274,7 +307,7 @@ def test_a_backup_taken_during_training_goes_on_from_there(tmp_path, monkeypatch
 def test_a_full_disk_is_named_and_loses_nothing(tmp_path, monkeypatch, spare_kib):
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
         pytest.skip("a small disk needs a mount namespace")
-    monkeypatch.setattr(work, "LONGEST_PAUSE", 0.2)
+    monkeypatch.setattr("fedinspect_agent.inbox.LONGEST_PAUSE", 0.2)
     disk, bases = tmp_path / "disk", []
     disk.mkdir()
     mounting = f'mount -t tmpfs -o size=16m small {disk} && exec "$@"'

@@ -28,6 +28,7 @@ from fedinspect_gateway.rounds import (
     TimePassed,
     advance,
     owed,
+    resume,
 )
 from fedinspect_gateway.state import Model, Release, Setback, Start, State
 from fedinspect_gateway.status import status_of
@@ -91,6 +92,31 @@ def test_past_the_deadline_a_quorum_is_enough_and_less_is_not():
     run(Submitted("c", 1, "late"))
     assert run.state == closed
     assert run.status().notes == ["round 1 closed without c: too late"]
+
+
+def test_refusals_that_leave_no_quorum_do_not_stall_the_task():
+    run = Run(rounds=2)
+    for number in (1, 2):
+        for event in (Submitted("a", number, "x"), *(Refused(c, number, "NaN") for c in "bc")):
+            run(event)
+        assert run.state.open_round.number == number  # there is time to send a sound one
+        run.now += HOUR
+        assert run(TimePassed()) == []
+        assert f"round {number} had too few sound updates" in run.status().notes[-1]
+    assert run.status().phase == "cancelled"
+
+
+def test_an_outage_of_the_gateway_makes_nobody_late():
+    run = Run()
+    run(Submitted("a", 1, "x"))
+    run(Submitted("b", 1, "y"))
+    assert resume(run.task, run.state, 60) == run.state
+    run.now = 5 * HOUR
+    run.state = resume(run.task, run.state, run.now)
+    assert run(TimePassed()) == []
+    run.now += 599
+    run(Submitted("c", 1, "z"))
+    assert list(run.state.rounds[0].updates) == ["a", "b", "c"]
 
 
 def test_nobody_waits_for_a_company_that_left():
@@ -175,7 +201,7 @@ def test_the_eleventh_company_is_turned_away():
 @given(st.randoms(use_true_random=True))
 def test_any_order_of_events_ends_with_values_that_add_up(random):
     run, started = Run(rounds=4, patience=2), []
-    while not run.state.finished:
+    while run.state.ended is None:
         company, number = random.choice("abcd"), random.randint(1, 4)
         run.now += random.choice([0, HOUR])
         events = [Submitted(company, number, "x")] * 6 + [
@@ -191,7 +217,7 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
             events.append(Scored(number, tuple(random.random() for _ in range(coalitions))))
         started += run(random.choice(events))
     assert len(started) == len(set(started))
-    assert all(len(each.updates) >= 2 for each in run.state.rounds if each.closed)
+    assert all(len(each.updates) >= 2 for each in run.state.rounds if each.utilities)
     earned = contributions_of(run.state)
     total = sum(company.value for company in earned.companies.values())
     paid = [each.utilities[-1] for each in run.state.rounds[: run.state.chosen] if each.utilities]

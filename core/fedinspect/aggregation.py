@@ -74,12 +74,24 @@ def tensor_steps(
         if old.dtype.kind != "f":
             new = np.rint(new)
         elif momentum:
-            is_variance = name.endswith(VARIANCE)
-            step = np.log((new.clip(0) + TINY) / (old + TINY)) if is_variance else mean
-            speed = momentum * velocity[name] + step if velocity else np.zeros_like(step)
-            new = new * np.exp(momentum * speed) if is_variance else new + momentum * speed
-            speed = np.asarray(speed, old.dtype)
+            new, speed = _pushed(name, old, mean, momentum, velocity.get(name))
         yield name, np.asarray(new, old.dtype), speed
+
+
+def _pushed(
+    name: str, old: Array, mean: Array, momentum: float, velocity: Array | None
+) -> tuple[Array, Array]:
+    new, is_variance = old + mean, name.endswith(VARIANCE)
+    if velocity is not None:
+        with np.errstate(all="ignore"):
+            step = np.log((new.clip(0) + TINY) / (old + TINY)) if is_variance else mean
+            speed = momentum * velocity + step
+            further = new * np.exp(momentum * speed) if is_variance else new + momentum * speed
+            pushed = np.asarray(further, old.dtype), np.asarray(speed, old.dtype)
+        # Screening vouches for the mean, but not for going past it.
+        if all(np.isfinite(each).all() for each in pushed):
+            return pushed
+    return new, np.zeros_like(old)
 
 
 def _weighted_mean(updates: Weighted, name: str, shape: tuple[int, ...]) -> Array:

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedinspect.errors import InputError
 from fedinspect.photos.files import find_photos
 from fedinspect.storage import write_whole
-from fedinspect_agent.commitments import Source, accept, commitments_in
+from fedinspect_agent.commitments import Source, accept
 from fedinspect_agent.link import Link
 from fedinspect_proto.enrolment import Invitation, enrol
 from fedinspect_proto.errors import ProtocolError
@@ -25,11 +25,15 @@ def connect(
     newcomer = invitation is not None and enrol(home, invitation, "company", write_whole)
     link = Link(home)
     if source and invitation and invitation.task:
-        # A service repeats its start command, and must come up even while the gateway is away.
-        accepted = {each.contract.task.name: each.source for each in commitments_in(home)}
-        if newcomer or accepted.get(invitation.task) != source:
+        # A service repeats its start command. That must work while the gateway is away, and must
+        # not undo a later `agent accept` or `agent leave`.
+        obeyed, command = home / "first-acceptance.json", source.model_dump_json().encode()
+        if newcomer:
+            obeyed.unlink(missing_ok=True)
+        if not obeyed.exists() or obeyed.read_bytes() != command:
             offer = link.offer(invitation.task)
             if offer.digest != invitation.contract:
                 raise ProtocolError("the task's contract is not the one in the invitation")
             accept(home, link, offer, source, threads)
+            write_whole(obeyed, command)
     return link

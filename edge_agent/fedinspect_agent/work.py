@@ -2,9 +2,7 @@
 
 import logging
 import queue
-import random
 import threading
-import time
 from collections import ChainMap
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -20,14 +18,13 @@ from fedinspect.errors import InputError
 from fedinspect.tensors import Tensors
 from fedinspect_agent.commitments import Commitment, commitments_in, folder_of
 from fedinspect_agent.hours import Hours
-from fedinspect_agent.inbox import Inbox
+from fedinspect_agent.inbox import Inbox, pauses
 from fedinspect_agent.link import Link, Refusal, Superseded
 from fedinspect_agent.shelf import Shelf, digest_of
 from fedinspect_agent.trainer import Trainer
 from fedinspect_proto import federation_pb2 as wire
 from fedinspect_proto.errors import Disconnected
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
 # The clock is read again this often during a rest, since it may be set or change for the summer.
 REST_SECONDS = 20
 
@@ -74,28 +71,23 @@ class Duty:
         return self.commitment.contract.task.name
 
     def serve(self) -> None:
-        pause = FIRST_PAUSE
-        while True:
-            try:
-                with closing(Inbox(self.link, self.task)) as inbox:
-                    for assignment in inbox:
-                        if assignment.round or assignment.over:
-                            self.shelf.clear_for(assignment)
-                        if assignment.over:
-                            log.info("task %s: training is over", self.task)
-                            return
-                        if assignment.round:
-                            with suppress(Superseded):
-                                self._fulfil(assignment, inbox)
-                        pause = FIRST_PAUSE
-            except Disconnected as error:
-                log.warning("%s; trying again", error)
-            # Spread out, so that a gateway that comes back is not met by all agents at once.
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, LONGEST_PAUSE)
+        waits, pause = pauses(), None
+        with closing(Inbox(self.link, self.task)) as inbox:
+            while not (assignment := inbox.next(pause)).over:
+                try:
+                    if assignment.round:
+                        with suppress(Superseded):
+                            self._fulfil(assignment, inbox)
+                    waits, pause = pauses(), None
+                except Disconnected as error:
+                    log.warning("%s; trying again", error)
+                    pause = next(waits)
+        self.shelf.clear_for(assignment)
+        log.info("task %s: training is over", self.task)
 
     def _fulfil(self, assignment: wire.Assignment, inbox: Inbox) -> None:
         """The update is kept on disk until it is delivered, so no round is trained twice."""
+        self.shelf.clear_for(assignment)
         earlier = self.shelf.finished(assignment)
         update = earlier or self.shelf.store(assignment, self._train(assignment, inbox))
         manifest = wire.Manifest(

@@ -5,7 +5,6 @@ import io
 import logging
 import secrets
 from datetime import timedelta
-from functools import partial
 from typing import IO, Any, cast
 
 from aiohttp import web
@@ -20,7 +19,7 @@ from fedinspect_gateway.contributions import contributions_of
 from fedinspect_gateway.members import Member
 from fedinspect_gateway.parts import Parts
 from fedinspect_gateway.rates import Rate
-from fedinspect_gateway.relay import relay
+from fedinspect_gateway.relay import Relay
 from fedinspect_gateway.rounds import Cancelled, Left
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.schemas import Invitee, Publication
@@ -60,7 +59,7 @@ class Api:
             [
                 web.post(enrolment.ROUTE, self.enrol),
                 web.post(enrolment.RENEWAL_ROUTE, self.renew),
-                web.get(WEBSOCKET_PATH, partial(relay, broker_port)),
+                web.get(WEBSOCKET_PATH, Relay(broker_port).serve),
                 web.get("/metrics", self.metrics),
                 web.get(members, self.members),
                 web.post(members, self.invite),
@@ -145,6 +144,7 @@ class Api:
             authority=self.parts.home.authority.certificate,
             token=self.parts.roster.invite(role, invitee.name, invitee.company or invitee.name),
             role=role,
+            name=invitee.name,
             task=invitee.task,
             contract=contract,
         )
@@ -152,10 +152,11 @@ class Api:
 
     async def revoke(self, request: web.Request) -> web.Response:
         role, name = _role(request), request.match_info["name"]
-        self.parts.roster.revoke(role, name)
+        # The roster comes last, so that a revocation which a crash cut short can be repeated.
         if role == "company":
             for runner in self.parts.tasks.runners.values():
                 runner.handle(Left(name))
+        self.parts.roster.revoke(role, name)
         return _json(None)
 
     async def backup(self, request: web.Request) -> web.StreamResponse:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -33,28 +34,27 @@ def write(home: "Home", target: IO[bytes]) -> None:
 
 
 def check(file: IO[bytes] | Path) -> None:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if {DATABASE, *IDENTITY} <= set(archive.namelist()) and archive.testzip() is None:
-                return
-    except zipfile.BadZipFile:
-        pass
+    # A flipped bit can make an entry look encrypted, compressed or oddly named.
+    faults = zipfile.BadZipFile, RuntimeError, ValueError, EOFError, zlib.error
+    with suppress(*faults), zipfile.ZipFile(file) as archive:
+        if {DATABASE, *IDENTITY} <= set(archive.namelist()) and archive.testzip() is None:
+            return
     raise InputError("the backup is incomplete or damaged")
 
 
 def restore(file: Path, home: Path) -> None:
-    """The home appears whole or not at all."""
     if home.exists() and any(home.iterdir()):
         raise InputError(f"{home} is not empty: move it away, or choose another --home")
     check(file)
-    home.parent.mkdir(parents=True, exist_ok=True)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(dir=home.parent, prefix=".partial-") as draft,
+        tempfile.TemporaryDirectory(dir=home, prefix=".partial-") as draft,
         zipfile.ZipFile(file) as archive,
     ):
         for entry in archive.infolist():
             path = Path(archive.extract(entry, draft))
             path.chmod(0o700 if entry.is_dir() else 0o600)
         os.sync()
-        Path(draft).replace(home)
-    sync_folder(home.parent)
+        for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == DATABASE):
+            path.replace(home / path.name)
+    sync_folder(home)

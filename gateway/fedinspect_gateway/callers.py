@@ -63,6 +63,7 @@ class Callers:
                 with self.roster.connected("company", company, lambda: _end(lease)):
                     yield company
         except InputError as error:
+            await self._check(credential, context)  # a revocation also ends its memberships
             await context.abort(StatusCode.FAILED_PRECONDITION, str(error))
         except OSError as error:
             if lease.expired():

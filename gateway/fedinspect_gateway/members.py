@@ -67,9 +67,11 @@ class Roster:
                 raise InputError("this invitation has been used: ask the operator for a new one")
             if row.expires < time.time():
                 raise InputError("this invitation has expired: ask the operator for a new one")
-            holders = members.c.public_key == public_key, members.c.id != row.id, ~members.c.revoked
-            if holder := connection.scalar(sql.select(members.c.name).where(*holders)):
-                raise InputError(f"this home has joined as {holder}: choose another --home")
+            holders = members.c.public_key == public_key, members.c.id != row.id
+            # Only a device may come back with its key: it also needs the new password.
+            barred = ~members.c.revoked if row.role == "device" else sql.true()
+            if connection.scalar(sql.select(members.c.id).where(*holders, barred)):
+                raise InputError("that key has been enrolled before: choose another --home")
             changes = {"public_key": public_key, "password": _digest(password)}
             connection.execute(members.update().where(invited).values(changes))
         return Member(row.id, row.role, row.name, row.company, public_key), password

@@ -1,6 +1,7 @@
 """MQTT over a WebSocket on the HTTPS port, passed on to the broker."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 
 from aiohttp import WSMsgType, web
@@ -8,11 +9,30 @@ from aiolimiter import AsyncLimiter
 
 from fedinspect_proto.feedback import MAX_PACKET_BYTES
 
-IDLE_SECONDS = 120
+LOGIN_SECONDS, IDLE_SECONDS = 10, 120
+MAX_OPEN = 100  # from one address
 PACKETS_A_SECOND = 200
 
 
-async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse:
+class Relay:
+    def __init__(self, broker_port: int) -> None:
+        self.broker_port = broker_port
+        self.open: Counter[str | None] = Counter()
+
+    async def serve(self, request: web.Request) -> web.WebSocketResponse:
+        caller = request.remote
+        if self.open[caller] >= MAX_OPEN:
+            raise web.HTTPTooManyRequests(text=f"this address has {MAX_OPEN} connections open")
+        self.open[caller] += 1
+        try:
+            return await _relay(self.broker_port, request)
+        finally:
+            self.open[caller] -= 1
+            if not self.open[caller]:
+                del self.open[caller]
+
+
+async def _relay(broker_port: int, request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse(
         protocols=["mqtt"],
         max_msg_size=MAX_PACKET_BYTES,
@@ -32,15 +52,17 @@ async def relay(broker_port: int, request: web.Request) -> web.WebSocketResponse
     pending, pace = bytearray(), AsyncLimiter(PACKETS_A_SECOND, 1)
     try:
         with suppress(ConnectionError, TimeoutError, ValueError):
-            async for message in socket:
-                if message.type != WSMsgType.BINARY:
-                    break
-                pending += message.data
-                while length := whole_packet(pending):
-                    await pace.acquire()
-                    writer.write(pending[:length])
-                    del pending[:length]
-                    await writer.drain()
+            async with asyncio.timeout(LOGIN_SECONDS) as login:
+                async for message in socket:
+                    if message.type != WSMsgType.BINARY:
+                        break
+                    pending += message.data
+                    while length := whole_packet(pending):
+                        login.reschedule(None)  # the broker hangs up unless this one logs in
+                        await pace.acquire()
+                        writer.write(pending[:length])
+                        del pending[:length]
+                        await writer.drain()
     finally:
         returning.cancel()
         writer.close()

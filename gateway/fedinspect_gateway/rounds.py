@@ -6,11 +6,13 @@ The rules:
    joining is up.
 2. An open round takes one update from each member. It closes once it holds a quorum of updates,
    and either every member has answered or its deadline has passed. A refused update is an answer.
+   If refusals leave it short of a quorum at its deadline, it is set aside. After the gateway was
+   down or could not write, a deadline leaves some minutes for agents to come back.
 3. A closed round is aggregated, and then scored beside the next one. An aggregate that is far worse
    than the model before it loses the update at fault, or else is set aside and pays nobody.
 4. Training ends at the last round, after `patience` rounds without a better model, or when a
    deadline passes with fewer members than a quorum. The latest round that is about as good as the
-   best is released, and only the rounds up to it pay.
+   best is released, and only the rounds up to it pay. If all were set aside, the task is cancelled.
 5. The dispute window opens when the last job is done. Once it has passed, the updates are purged.
 
 Which jobs are owed follows from the state alone. So a gateway that restarts asks `owed`, and
@@ -25,10 +27,11 @@ from fedinspect_gateway.state import Model, Release, Round, Setback, State, Upda
 
 # Exact scoring runs a model for each of the 2^n coalitions.
 MAX_COMPANIES = 10
-# Aggregation holds each update's file open, and a process usually gets 1,024.
+# Aggregation holds each update's file open.
 MAX_UNSCORED_COMPANIES = 500
 # Quality differences below this are the validation set's noise.
 QUALITY_NOISE = 0.01
+GRACE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,16 @@ def advance(task: Task, state: State, event: Event, now: float) -> State:
     return _wind_down(task, _move_on(task, _record(state, event), now), now)
 
 
+def resume(task: Task, state: State, now: float) -> State:
+    """Before the first event after an outage, which is no company's fault."""
+    soonest = now + min(GRACE_SECONDS, task.participation.deadline_hours * 3600)
+    if (current := state.open_round) and current.deadline < soonest:
+        return replace(state, rounds=(*state.rounds[:-1], replace(current, deadline=soonest)))
+    if not state.rounds and not state.cancelled and state.joining_deadline < soonest:
+        return replace(state, joining_deadline=soonest)
+    return state
+
+
 def owed(state: State) -> list[Job]:
     if state.cancelled or state.ended is not None:
         return [Purge()] if state.expired and not state.purged else []
@@ -152,7 +165,7 @@ def _record(state: State, event: Event) -> State:
         return replace(state, rounds=(*before, changed, *after))
 
     match event:
-        case Joined(company, photos) if company not in state.members:
+        case Joined(company, photos) if state.members.get(company) != photos:
             if state.training_is_over:
                 raise InputError("this task's training is over")
             current = state.open_round.updates if state.open_round else {}
@@ -178,7 +191,8 @@ def _record(state: State, event: Event) -> State:
             r = replace(state.rounds[number - 1], result=model, quality=quality, setback=setback)
             left_out = setback.culprit if setback and setback.adopted else None
             updates = {name: update for name, update in r.updates.items() if name != left_out}
-            return with_round(replace(r, updates=updates))
+            set_aside = setback is not None and not setback.adopted
+            return with_round(replace(r, updates=updates, set_aside=set_aside))
         case Scored(number, utilities) if Score(number) in owed(state):
             return with_round(replace(state.rounds[number - 1], utilities=utilities))
         case Exported(release) if state.chosen and Export(state.chosen) in owed(state):
@@ -212,6 +226,10 @@ def _move_on(task: Task, state: State, now: float) -> State:
             return replace(state, rounds=(*earlier, replace(last, closed=True, late=late)))
         if earlier and len(state.members) < quorum and now >= last.deadline:
             return _ending(state)
+        if last.refusals and not late and now >= last.deadline:
+            quality = state.quality_before(last.number)
+            last = replace(last, closed=True, result=last.base, quality=quality, set_aside=True)
+            state = replace(state, rounds=(*earlier, last))
     if last.result is None:
         return state
     best = max(state.rounds, key=lambda each: each.quality or 0.0)
@@ -221,6 +239,8 @@ def _move_on(task: Task, state: State, now: float) -> State:
 
 
 def _ending(state: State) -> State:
+    if all(each.set_aside for each in state.rounds if each.closed):
+        return replace(state, cancelled=True)
     qualities = {each.number: each.quality for each in state.rounds if each.quality is not None}
     good_enough = max(qualities.values()) - QUALITY_NOISE
     return replace(

@@ -58,12 +58,14 @@ class Runner:
         # Agents hear only of turns. Waking them all at each change would cost n² a round.
         self.changes, self.turns = Bell(), Bell()
         self._running: dict[Job, asyncio.Task[None]] = {}
+        self._interrupted = True
         self._alarm = asyncio.get_running_loop().call_soon(self._pass_time)
         self._follow_jobs()
 
     def handle(self, event: Event) -> None:
         now, before = time.time(), self.state
-        state = rounds.advance(self.task, before, event, now)
+        state = rounds.resume(self.task, before, now) if self._interrupted else before
+        state = rounds.advance(self.task, state, event, now)
         if state != before:
             journal.store(self.home.database, self.task.name, before, state)
             self.state = state
@@ -71,6 +73,7 @@ class Runner:
             if _turn(state) != _turn(before) or isinstance(event, rounds.Left):
                 self.turns.ring()
             self._follow_jobs()
+        self._interrupted = False
         if (wait := (rounds.next_deadline(self.task, state) or 0) - now) > 0:
             self._set_alarm(min(wait, LONGEST_ALARM_SECONDS))
 
@@ -87,6 +90,8 @@ class Runner:
     def report(self, source: object, what: str, error: Exception) -> None:
         """Shown until `source` is taken out of the troubles again."""
         self.troubles[source] = f"cannot {what}: {describe(error)}"
+        # A job that keeps failing holds up no company, and must not put off deadlines for ever.
+        self._interrupted |= not isinstance(source, Job)
         unforeseen = not isinstance(error, OSError)
         log.error("task %s: %s", self.task.name, self.troubles[source], exc_info=unforeseen)
         self.changes.ring()

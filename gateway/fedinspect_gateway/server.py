@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -64,6 +65,9 @@ def run(settings: Settings, ready: Callable[[str], None]) -> None:
 
     for talkative in ("amqtt", "transitions"):
         logging.getLogger(talkative).setLevel(logging.CRITICAL)
+    # Each connection takes files, and the usual allowance is only 1,024.
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, most), most))
     asyncio.run(main())
 
 

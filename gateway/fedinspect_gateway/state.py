@@ -23,7 +23,7 @@ class Setback:
 
     quality: float
     culprit: str | None  # the company without whose update it is sound
-    adopted: bool  # whether the others' aggregate went on; if not, the round changed nothing
+    adopted: bool  # whether the others' aggregate went on
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,9 @@ class Round:
     result: Model | None = None
     quality: float | None = None
     setback: Setback | None = None
+    set_aside: bool = False  # it changed nothing, and pays nobody
     # Of coalitions 1 to 2^n - 1, over the sorted companies. The empty one is the round before.
     utilities: tuple[float, ...] | None = None
-
-    @property
-    def set_aside(self) -> bool:
-        return self.setback is not None and not self.setback.adopted
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,8 @@ def notes_on(each: Round) -> list[str]:
     ]
     if each.late:
         notes.append(f"round {each.number} closed without {', '.join(each.late)}: too late")
+    if each.set_aside and not each.setback:
+        notes.append(f"round {each.number} had too few sound updates, so it changed nothing")
     return [*notes, setback_note(each.number, each.setback)] if each.setback else notes
 
 

@@ -134,6 +134,8 @@ def _untroubled(statuses: Iterator[Status]) -> Iterator[Status]:
     for status in statuses:
         if status.trouble:
             raise InputError(f"the gateway {status.trouble}")
+        if status.phase == "cancelled":
+            raise InputError(f"no round gave a usable model: {'; '.join(status.notes[-1:])}")
         for name, company in status.companies.items():
             if company.refusal:  # a simulated round waits for every company
                 raise InputError(f"the update of {name} was refused: {company.refusal}")

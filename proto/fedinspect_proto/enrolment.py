@@ -32,6 +32,7 @@ class Invitation(BaseModel, frozen=True):
     authority: str  # the gateway's CA certificate, so that no impostor can take the token
     token: str = Field(repr=False)
     role: Role
+    name: str
     task: str | None = None
     contract: str | None = None  # the digest of the task's contract
 
@@ -110,10 +111,14 @@ def enrol(home: Path, invitation: Invitation, role: Role, save: Save) -> bool:
             return False
         if membership.authority != invitation.authority:
             raise ProtocolError(f"{home} belongs to another gateway: choose another --home")
+        if (name := membership.admission.name) != invitation.name:
+            raise ProtocolError(f"{home} has joined as {name}: choose another --home")
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not (home / "key.pem").exists():
-        save(home / "key.pem", private_pem(new_key()))
-    key = load_private((home / "key.pem").read_bytes())
+    # A company's old key may be why it was revoked. A device's stays, since it numbers the records.
+    key_file = home / ("key.pem" if role == "device" else f"key-{used[:16]}.pem")
+    if not key_file.exists():
+        save(key_file, private_pem(new_key()))
+    key = load_private(key_file.read_bytes())
     application = Application(token=invitation.token, public_key=public_pem(key.public_key()))
     with https.connect(invitation.url, invitation.authority) as client:
         answer = client.post(ROUTE, content=application.signed(key), timeout=30)
@@ -123,7 +128,10 @@ def enrol(home: Path, invitation: Invitation, role: Role, save: Save) -> bool:
         invitation=used,
         admission=Admission.model_validate_json(answer.content),
     )
+    save(home / "key.pem", private_pem(key))
     save(home / "membership.json", membership.model_dump_json(indent=2).encode())
+    for draft in home.glob("key-*.pem"):
+        draft.unlink()
     return True
 
 
