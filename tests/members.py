@@ -1,11 +1,11 @@
 """Agents on threads, with trainers that the test chooses, and tasks that need no photos."""
 
-import hashlib
 import threading
 import time
 from concurrent.futures import Future
 
 import numpy as np
+from blake3 import blake3
 
 from fedinspect.task import Task
 from fedinspect.tensors import encode
@@ -70,7 +70,7 @@ def send(link, task, assignment, content, **changes):
     file = link.dialler.home / "update"
     file.write_bytes(content)
     fields = {"task": task, "round": assignment.round, "model": assignment.model}
-    fields |= {"digest": hashlib.sha256(content).hexdigest(), "size": len(content)}
+    fields |= {"digest": blake3(content).hexdigest(), "size": len(content)}
     link.upload(Manifest(**fields | changes), file)
 
 

@@ -1,6 +1,5 @@
 """Every RPC, route and topic against every role; certificates, limits and diagnoses."""
 
-import hashlib
 import shutil
 import time
 from contextlib import ExitStack, closing
@@ -11,6 +10,7 @@ import grpc
 import httpx2
 import psutil
 import pytest
+from blake3 import blake3
 
 from federation import complaint, mqtt, ports_of, start_gateway
 from fedinspect.storage import write_whole
@@ -32,7 +32,7 @@ from members import WEIGHTS, accept, add_one, as_file, enrolled, eventually, pub
 
 Code = grpc.StatusCode
 CONTENT = as_file(WEIGHTS)
-DIGEST = hashlib.sha256(CONTENT).hexdigest()
+DIGEST = blake3(CONTENT).hexdigest()
 MANIFEST = wire.Manifest(task="open", round=1, model=DIGEST, digest=DIGEST, size=len(CONTENT))
 
 # Each call, and what it gives a company that has no part in the task.
@@ -138,7 +138,7 @@ def test_a_company_fetches_only_the_model_of_its_round(site, tmp_path):
     update = as_file(add_one(None, WEIGHTS))
     send(site.partner, "shared", wire.Assignment(round=1, model=DIGEST), update)
     assert b"".join(site.member.download("shared", DIGEST)) == CONTENT
-    for blob in (hashlib.sha256(update).hexdigest(), "../../authority.key", ""):
+    for blob in (blake3(update).hexdigest(), "../../authority.key", ""):
         with pytest.raises(Superseded):
             list(site.member.download("shared", blob))
     with pytest.raises(ProtocolError, match="no scores yet"):

@@ -55,7 +55,7 @@ def test_momentum_never_makes_a_variance_negative(factors):
 def test_momentum_never_overflows():
     velocity = update()
     model, velocity = server_step(
-        settings("fedavgm"), BASE, velocity, [(1, update([3e38, 0], 1e30))]
+        settings("fedavgm"), BASE, velocity, [(1, update([4e30, 0], 1e30))]
     )
     assert all(np.isfinite(array).all() for array in (*model.values(), *velocity.values()))
 
@@ -65,6 +65,7 @@ def test_momentum_never_overflows():
     [
         (update([np.nan, 0]), "NaN"),
         (update([np.inf, 0]), "infinity"),
+        (update([0, -1e31]), "a huge number"),
         (update([0, 0, 0]), "is F32[3], not F32[2]"),
         (update() | {"w": np.zeros(2)}, "is F64"),
         (update() | {"extra": np.zeros(1)}, "unknown"),

@@ -35,7 +35,7 @@ from fedinspect_gateway.status import status_of
 from samples import heater_task
 
 HOUR, DAY = 3600, 86400
-RELEASE = Release("onnx", Report({}, 1.0, 1.0))
+RELEASE = Release("onnx", "hash", Report({}, 1.0, 1.0))
 
 
 class Run:

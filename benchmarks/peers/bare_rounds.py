@@ -42,6 +42,8 @@ def serve(trial: Trial) -> None:
                 file.writelines(islice(received, len(chunks)))
                 file.flush()
                 os.fsync(file.fileno())
+                # The next upload reuses these pages, which is cheaper than getting fresh ones.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 if file.tell() != sum(map(len, chunks)):
                     context.abort(grpc.StatusCode.DATA_LOSS, "the upload was cut short")
             everyone.wait()

@@ -34,10 +34,10 @@ def fault_in(settings: Training, update: Tensors, base: Tensors) -> str | None:
             return f"tensor {name} is {given[name]}, not {form}"
     with np.errstate(all="ignore"):
         for name, change in _as_trained(settings, update, layout).items():
-            new = base[name] + change
-            if not np.isfinite(new).all():
-                return f"tensor {name} holds NaN or infinity"
-            if name.endswith(VARIANCE) and (new < 0).any():
+            if change.dtype.kind == "f" and not _is_moderate(change):
+                huge = np.isfinite(change).all()
+                return f"tensor {name} holds {'a huge number' if huge else 'NaN or infinity'}"
+            if name.endswith(VARIANCE) and (base[name] + change < 0).any():
                 return f"tensor {name} makes a variance negative"
     return None
 
@@ -69,7 +69,9 @@ def tensor_steps(
     momentum, layout = _momentum(settings), layout_of(base)
     trained = [(weight, _as_trained(settings, update, layout)) for weight, update in updates]
     for name, old in base.items():
-        mean = _weighted_mean(trained, name, old.shape)
+        mean = _weighted_mean(trained, name, old)
+        if name.endswith(VARIANCE):
+            mean = np.maximum(mean, -old)  # against rounding
         new, speed = old + mean, None
         if old.dtype.kind != "f":
             new = np.rint(new)
@@ -78,13 +80,19 @@ def tensor_steps(
         yield name, np.asarray(new, old.dtype), speed
 
 
+def _is_moderate(change: Array) -> bool:
+    """Too small to carry any finite number past the largest: under 5e30 for float32."""
+    limit = np.finfo(change.dtype).max * np.finfo(change.dtype).eps / 8
+    return bool(-limit < change.min(initial=0) and change.max(initial=0) < limit)
+
+
 def _pushed(
     name: str, old: Array, mean: Array, momentum: float, velocity: Array | None
 ) -> tuple[Array, Array]:
     new, is_variance = old + mean, name.endswith(VARIANCE)
     if velocity is not None:
         with np.errstate(all="ignore"):
-            step = np.log((new.clip(0) + TINY) / (old + TINY)) if is_variance else mean
+            step = np.log((new + TINY) / (old + TINY)) if is_variance else mean
             speed = momentum * velocity + step
             further = new * np.exp(momentum * speed) if is_variance else new + momentum * speed
             pushed = np.asarray(further, old.dtype), np.asarray(speed, old.dtype)
@@ -94,12 +102,12 @@ def _pushed(
     return new, np.zeros_like(old)
 
 
-def _weighted_mean(updates: Weighted, name: str, shape: tuple[int, ...]) -> Array:
-    total, term = np.zeros(shape), np.empty(shape)
+def _weighted_mean(updates: Weighted, name: str, like: Array) -> Array:
+    dtype, whole = np.result_type(like, np.float32), sum(weight for weight, _ in updates)
+    mean, term = np.zeros(like.shape, dtype), np.empty(like.shape, dtype)
     for weight, update in updates:
-        total += np.multiply(update[name], weight, out=term, dtype=np.float64)
-    total /= sum(weight for weight, _ in updates)
-    return total
+        mean += np.multiply(update[name], weight / whole, out=term, dtype=dtype)
+    return mean
 
 
 def _as_trained(settings: Training, update: Tensors, layout: Layout) -> Tensors:

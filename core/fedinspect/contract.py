@@ -11,7 +11,7 @@ PURPOSE = "contract"
 
 class Contract(BaseModel, frozen=True):
     task: Task
-    # SHA-256 of the packed validation set. A load test has none, and scores and releases nothing.
+    # BLAKE3 of the packed validation set. A load test has none, and scores and releases nothing.
     validation: str | None
     utility: Literal["macro_f1"] = "macro_f1"
     method: Literal["mr"] = "mr"

@@ -1,6 +1,8 @@
-"""Models, updates and validation sets on disk, each named by the SHA-256 of its bytes."""
+"""Models, updates and validation sets on disk, each named by the BLAKE3 hash of its bytes."""
 
+import os
 import secrets
+import sys
 from collections.abc import Container, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -50,6 +52,12 @@ class Blobs:
             for piece in pieces:
                 spool.write(piece)
             return self.keep(spool)
+
+    def uncache(self, digest: str) -> None:
+        """Hand its pages to the next round. On a virtual machine, fresh ones cost far more."""
+        if sys.platform == "linux":
+            with self.path(digest).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def share(self, digest: str, other: "Blobs") -> None:
         if not other.path(digest).exists():

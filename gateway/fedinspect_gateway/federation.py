@@ -11,13 +11,14 @@ from fedinspect.storage import size_of
 from fedinspect_gateway import intake, ledger
 from fedinspect_gateway.callers import Callers, Context
 from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.lanes import Lanes
 from fedinspect_gateway.parts import Parts
 from fedinspect_gateway.rounds import Joined, Left, Refused
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.state import Round, State
 from fedinspect_gateway.status import Activity
 from fedinspect_proto import federation_pb2 as wire
-from fedinspect_proto.transport import chunks_of
+from fedinspect_proto.transport import CHUNK_BYTES
 
 REPORTS_A_SECOND = 20
 
@@ -28,6 +29,7 @@ class Federation:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self.admitted = Callers(parts.roster).admitted
+        self.lanes = Lanes()
         self.streams: dict[tuple[str, str], Context] = {}
         self.uploading: set[tuple[str, str]] = set()
 
@@ -99,9 +101,10 @@ class Federation:
                 await context.abort(StatusCode.ABORTED, "no open round starts from that model")
             path = runner.blobs.path(request.model)
             with path.open("rb") as file:
-                file.seek(min(request.offset, size_of(path)))
-                for chunk in chunks_of(file):
-                    await context.write(wire.Chunk(data=chunk))
+                size = size_of(path)
+                for _ in range(file.seek(min(request.offset, size)), size, CHUNK_BYTES):
+                    async with self.lanes.turn():
+                        await context.write(wire.Chunk(data=file.read(CHUNK_BYTES)))
 
     async def Received(self, manifest: wire.Manifest, context: Context) -> wire.Size:
         async with self.admitted(context) as company:
@@ -109,16 +112,18 @@ class Federation:
             await self._due(runner, company, manifest, context)
             return wire.Size(size=min(manifest.size, size_of(intake.arriving(runner, company))))
 
-    async def Upload(self, parts: AsyncIterator[wire.UpdatePart], context: Context) -> wire.Nothing:
+    async def Upload(self, _: object, context: Context) -> wire.Nothing:
+        async def read() -> wire.UpdatePart:
+            """Not through the iterator, which keeps hold of its last message."""
+            return await context.read() or wire.UpdatePart()
+
         async with self.admitted(context) as company:
-            manifest = (await anext(parts, wire.UpdatePart())).manifest
+            manifest = (await read()).manifest
             runner, metrics = self._joined(company, manifest.task), self.parts.metrics
             current = await self._due(runner, company, manifest, context)
             self.uploading.add(upload := (manifest.task, company))
             try:
-                await intake.take(
-                    runner, current, company, manifest, (part.data async for part in parts)
-                )
+                await intake.take(runner, current, company, manifest, read, self.lanes)
             except intake.Interrupted as error:
                 await context.abort(StatusCode.RESOURCE_EXHAUSTED, str(error))
             except InputError as error:

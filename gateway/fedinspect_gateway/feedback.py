@@ -27,7 +27,7 @@ def receive(parts: Parts, envelope: bytes) -> tuple[str, bytes]:
     with parts.home.database.begin() as connection:
         for record in batch.records:
             refusal = None
-            if not runner or not release or record.release != release.blob:
+            if not runner or not release or record.release != release.sha256:
                 refusal = "this gateway did not release that model"
             elif (is_new := _enter(connection, runner.task, device, record)) is None:
                 refusal = "the device has sent another record under this number"

@@ -2,16 +2,19 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
 
 from fedinspect.errors import InputError
 from fedinspect.storage import Spool, size_of
+from fedinspect_gateway.lanes import Lanes
 from fedinspect_gateway.rounds import Submitted
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.state import Round
-from fedinspect_proto.federation_pb2 import Manifest
+from fedinspect_proto.federation_pb2 import Manifest, UpdatePart
+
+Read = Callable[[], Awaitable[UpdatePart]]
 
 
 class Interrupted(Exception):
@@ -24,7 +27,7 @@ def arriving(runner: Runner, company: str) -> Path:
 
 
 async def take(
-    runner: Runner, current: Round, company: str, manifest: Manifest, chunks: AsyncIterator[bytes]
+    runner: Runner, current: Round, company: str, manifest: Manifest, read: Read, lanes: Lanes
 ) -> None:
     """An InputError says why the update is refused."""
     path = arriving(runner, company)
@@ -38,7 +41,7 @@ async def take(
     spool = await asyncio.to_thread(Spool, path, manifest.offset) if resumed else Spool(path)
     with closing(spool):
         try:
-            await _fill(spool, manifest, chunks)
+            await _fill(spool, manifest, read, lanes)
             await _screen(runner, current, spool)
         except InputError:
             path.unlink()
@@ -47,13 +50,17 @@ async def take(
     runner.handle(Submitted(company, current.number, spool.digest))
 
 
-async def _fill(spool: Spool, manifest: Manifest, chunks: AsyncIterator[bytes]) -> None:
-    async for chunk in chunks:
-        if not chunk or spool.size + len(chunk) > manifest.size:
+async def _fill(spool: Spool, manifest: Manifest, read: Read, lanes: Lanes) -> None:
+    async def write(chunk: bytes) -> None:
+        if not chunk:
+            raise Interrupted("the upload was cut short")
+        if spool.size + len(chunk) > manifest.size:
             raise InputError("its bytes do not match its manifest")
-        spool.write(chunk)
-    if spool.size < manifest.size:
-        raise Interrupted("the upload was cut short")
+        await asyncio.to_thread(spool.write, chunk)
+
+    while spool.size < manifest.size:
+        async with lanes.turn():
+            await write((await read()).data)
     if spool.digest != manifest.digest:
         if not manifest.offset:
             raise InputError("its bytes do not match its manifest")

@@ -3,6 +3,7 @@
 onnxruntime and torch are imported late, so that they stay out of the serving process.
 """
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,8 @@ class Bench:
     def aggregate(self, closed: Round, before: float) -> Aggregated:
         """`before` is the quality of the round's base."""
         model = self._store(closed, closed.updates)
+        for blob in (closed.base.weights, *(update.blob for update in closed.updates.values())):
+            self.blobs.uncache(blob)
         if self.template is None:
             return Aggregated(closed.number, model, 0.0)
         examiner = self.examiner()
@@ -69,7 +72,7 @@ class Bench:
 
     def export(self, model: Model) -> Exported:
         file, report = self.examiner().release(self.blobs.tensors(model.weights))
-        return Exported(Release(self.blobs.put([file]), report))
+        return Exported(Release(self.blobs.put([file]), hashlib.sha256(file).hexdigest(), report))
 
     def examiner(self) -> "Examiner":
         from fedinspect.evaluation import Examiner

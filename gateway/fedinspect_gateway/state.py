@@ -58,6 +58,7 @@ class Start:
 @dataclass(frozen=True)
 class Release:
     blob: str
+    sha256: str  # how devices name it, since browsers have that hash built in
     report: Report
 
 

@@ -16,6 +16,8 @@ KEEPALIVE = (
 )
 CLIENT_OPTIONS = (
     *KEEPALIVE,
+    # A download's chunks then need no handing over between threads.
+    ("SingleThreadedUnaryStream", 1),
     ("grpc.primary_user_agent", f"fedinspect-protocol/{PROTOCOL}"),
     # A new channel would otherwise inherit an old one's connection, and its backoff.
     ("grpc.use_local_subchannel_pool", 1),
@@ -23,6 +25,9 @@ CLIENT_OPTIONS = (
 SERVER_OPTIONS = (
     *KEEPALIVE,
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    # Left to itself, gRPC buffers many chunks of each upload ahead of the reader.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", CHUNK_BYTES // 4),
     ("grpc.max_receive_message_length", 2 * CHUNK_BYTES),
     # Otherwise a second gateway shares the port without a word.
     ("grpc.so_reuseport", 0),

@@ -31,6 +31,10 @@ def run(
     ] = 90,
 ) -> None:
     """Serve until stopped. A restart goes on where it left off."""
+    from fedinspect.processes import keep_memory
+
+    keep_memory()  # before gRPC starts its threads
+
     from fedinspect_gateway import server
     from fedinspect_operator.terminal import log_to_terminal, output
 
