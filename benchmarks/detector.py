@@ -115,7 +115,8 @@ def main() -> None:
             if "minutes" in run:  # a resumed run has no honest time
                 targets.append(at_most(f"hardhat {preset}: minutes", run["minutes"], minutes))
     if "doors" in given.only:
-        run = details["doors"] = simulated("doors", "standard", "validation", given)
+        train = partial(trained_here, task_for("doors", "standard", given), APART)
+        run = details["doors"] = cached(given.work / "doors.json", train)
         targets.append(at_least("doors: macro-F1", run["test"]["macro_f1"], 0.70))
     if "comparisons" in given.only:
         runs = details["comparisons"] = compared(given)

@@ -22,6 +22,8 @@ from grading import grade
 from harness import data_folder
 
 COMPANIES = ("c1", "c2", "c3")
+# The first sets the thresholds. Settings are compared on all of them.
+VALIDATION = {"hardhat": ("v1", "v2"), "doors": ("validation",)}
 APART = [(company,) for company in COMPANIES]
 
 
@@ -34,7 +36,7 @@ def task_for(name: str, preset: str, given: Namespace) -> Task:
 def trained_here(task: Task, sites: list[tuple[str, ...]]) -> dict:
     """The same training without a gateway or scoring, on one core. A site may pool companies."""
     torch.set_num_threads(1)
-    data = data_folder() / "hardhat"
+    data, folders = data_folder() / task.name, VALIDATION[task.name]
     collections = {"+".join(site): pooled(task, data, site) for site in sites}
     start = first_model(task)
     weights, velocity, began = start.weights, {}, time.process_time()
@@ -46,12 +48,12 @@ def trained_here(task: Task, sites: list[tuple[str, ...]]) -> dict:
         weights, velocity = server_step(task.training, weights, velocity, updates)
     seconds = time.process_time() - began
     with tempfile.NamedTemporaryFile() as file:
-        pack(task, read_collection(data / "v1", task), None, file)
+        pack(task, read_collection(data / folders[0], task), None, file)
         file.flush()
         model, _ = Examiner(task, start.template, ValidationSet.open(Path(file.name))).release(
             weights
         )
-    validation = grade(model, task, data / "v1", data / "v2")
+    validation = grade(model, task, *(data / folder for folder in folders))
     moving = {name: array for name, array in weights.items() if name not in start.frozen}
     return {
         "seconds": seconds,

@@ -18,7 +18,7 @@ PASSES = 3
 
 # A few photos near a threshold make the measured cost jagged, and its lowest point is partly luck.
 # So a release takes the best point of the curve blurred by this much score.
-RELEASE_BLUR = 0.04
+RELEASE_BLUR = 0.08
 # The cost is blind to normal against irrelevant, so macro-F1 gets a small say.
 F1_WEIGHT = 0.1
 
