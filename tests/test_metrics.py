@@ -74,3 +74,12 @@ def field_threshold(hazardous, normal, **field):
 def test_the_threshold_follows_the_field_and_not_the_validation_mix(mix, rate, cost):
     bayes = 0.5 + 0.12**2 / 0.3 * np.log((1 - rate) / (rate * cost))
     assert field_threshold(*mix, hazard_rate=rate, miss_cost=cost) == pytest.approx(bayes, abs=0.04)
+
+
+def test_false_alarms_are_not_avoided_by_recognising_nothing():
+    # Every heater is faint but for the hazards'. The flue is missed in 10 normal photos.
+    truth = np.repeat([1, 1, 2], [90, 10, 20])
+    scores = np.repeat([[0.5, 0.9], [0.5, 0.0], [0.9, 0.0]], [90, 10, 20], 0)
+    outputs = outputs_of(np.zeros((120, 2, 4)), scores, np.tile([0, 1], (120, 1)))
+    task = heater_task(hazards=[{"name": "x", "subject": "water heater", "requires": "flue"}])
+    assert (thresholds.for_field(task, outputs, truth).verdicts == truth).sum() == 110

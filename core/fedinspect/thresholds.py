@@ -19,8 +19,9 @@ PASSES = 3
 # A few photos near a threshold make the measured cost jagged, and its lowest point is partly luck.
 # So a release takes the best point of the curve blurred by this much score.
 RELEASE_BLUR = 0.08
-# The cost is blind to normal against irrelevant, so macro-F1 gets a small say.
-F1_WEIGHT = 0.1
+# In false alarms. Calling a normal photo irrelevant sends an inspector back for another. If that
+# were free, the cheapest way to avoid false alarms would be to recognise hardly anything.
+MIX_UP_COST = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ def for_field(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
     """The thresholds of least expected cost where hazards are as rare as in the field."""
 
     def merit(verdicts: Verdicts) -> float:
-        cost = expected_cost(task.field, truth == HAZARDOUS, verdicts == HAZARDOUS)
-        return F1_WEIGHT * macro_f1(truth, verdicts) - cost
+        hazards, alarms = truth == HAZARDOUS, verdicts == HAZARDOUS
+        mixed_up = ((verdicts != truth) & ~alarms)[~hazards].mean() * (1 - task.field.hazard_rate)
+        return -expected_cost(task.field, hazards, alarms) - MIX_UP_COST * float(mixed_up)
 
     return _search(task, outputs, merit, RELEASE_BLUR)
 

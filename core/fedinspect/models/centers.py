@@ -9,15 +9,21 @@ from fedinspect.models.network import Network, Targets, area, overlap
 from fedinspect.task import Task
 
 WIDTH = 64
-TYPICAL_SIDE = 32.0  # pixels; what an untrained cell predicts
+TYPICAL_SIDE = 4  # cells; what an untrained one predicts
 BOX_WEIGHT = 2.0
 PHOTO_WEIGHT = 0.3
 SPREAD = 7  # standard deviations of a bell across its box
+# The box sizes, in pixels, that the fine and the coarse map answer for. They overlap, so that no
+# box falls between the two.
+FINE_SIZES, COARSE_SIZES = (0.0, 128.0), (64.0, 1e6)
+
+# A cell's row: its x, y, stride and range of sizes; its box; then logits, and which are peaks.
+PLACE, BOX, CLASSES = slice(0, 5), slice(5, 9), slice(9, None)
 
 
-def convolution(inputs: int, kernel: int) -> nn.Sequential:
+def convolution(inputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, WIDTH, kernel, padding=kernel // 2, bias=False),
+        nn.Conv2d(inputs, WIDTH, kernel, stride, kernel // 2, bias=False),
         nn.BatchNorm2d(WIDTH),
         nn.ReLU(inplace=True),
     )
@@ -27,10 +33,10 @@ class Centers(Network):
     def __init__(self, task: Task, pretrained: bool) -> None:
         super().__init__(task, pretrained)
         self.backbone = Features(task.model, pretrained)
-        self.stride = self.backbone.strides[0]
         self.laterals = nn.ModuleList(convolution(inputs, 1) for inputs in self.backbone.channels)
         self.merges = nn.ModuleList(convolution(WIDTH, 3) for _ in range(2))
         self.tower = convolution(WIDTH, 3)
+        self.coarse_tower = nn.Sequential(convolution(WIDTH, 3, stride=2), convolution(WIDTH, 3))
         self.box_head = nn.Conv2d(WIDTH, 4, 1)
         self.class_head = nn.Conv2d(WIDTH, len(task.classes), 1)
         for head, bias in ((self.box_head, 0.0), (self.class_head, -4.5)):
@@ -39,20 +45,32 @@ class Centers(Network):
             nn.init.constant_(head.bias, bias)
 
     def forward(self, images: Tensor) -> Tensor:
+        """[photos, cells, row]: the cells of a fine map, then those of a coarse one."""
         maps = zip(self.laterals, self.backbone(images), strict=True)
-        *finer, merged = (lateral(features) for lateral, features in maps)
-        for merge, features in zip(self.merges, reversed(finer), strict=True):
-            merged = merge(features + functional.interpolate(merged, size=features.shape[2:]))
-        merged = self.tower(merged)
+        fine, middle, coarse = (lateral(features) for lateral, features in maps)
+        middle = self.merges[0](middle + functional.interpolate(coarse, size=middle.shape[2:]))
+        fine = self.merges[1](fine + functional.interpolate(middle, size=fine.shape[2:]))
+        fine, coarse, strides = self.tower(fine), self.coarse_tower(middle), self.backbone.strides
         # Half precision is too coarse for box edges.
         with torch.autocast(images.device.type, enabled=False):
-            merged = merged.float()
-            return torch.cat([self.box_head(merged), self.class_head(merged)], 1)
+            small = self._rows(fine.float(), strides[0], FINE_SIZES)
+            return torch.cat([small, self._rows(coarse.float(), 2 * strides[1], COARSE_SIZES)], 1)
+
+    def _rows(self, features: Tensor, stride: int, sizes: tuple[float, float]) -> Tensor:
+        rows, columns = (torch.arange(n, device=features.device) for n in features.shape[2:])
+        cells = (torch.stack(torch.meshgrid(columns, rows, indexing="xy")) + 0.5) * stride
+        raw, heat = self.box_head(features), self.class_head(features)
+        sides = raw[:, 2:].clamp(-4, 4).exp() * (TYPICAL_SIDE * stride)
+        centres = cells + raw[:, :2] * sides / 4
+        peaks = heat == functional.max_pool2d(heat.detach(), 3, stride=1, padding=1)
+        scale = features.new_tensor([stride, *sizes])[:, None, None].expand(3, *cells.shape[1:])
+        place = torch.cat([cells, scale]).expand(len(features), -1, -1, -1)
+        parts = [place, centres - sides / 2, centres + sides / 2, heat, peaks.float()]
+        return torch.cat(parts, 1).flatten(2).transpose(1, 2)
 
     def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        heat = outputs[:, 4:]
-        peaks = heat == functional.max_pool2d(heat, 3, stride=1, padding=1)
-        return self._boxes(outputs), (heat.sigmoid() * peaks).flatten(2).transpose(1, 2)
+        logits, peaks = outputs[..., CLASSES].chunk(2, -1)
+        return outputs[..., BOX], logits.sigmoid() * peaks
 
     def loss(self, outputs: Tensor, targets: Targets) -> Tensor:
         """Each labelled box spreads a bell of height 1 over the cells around its centre.
@@ -60,8 +78,8 @@ class Centers(Network):
         The heat map learns the bells by a quality focal loss, and the cells under a bell learn
         its box by generalised IoU.
         """
-        logits = outputs[:, 4:].flatten(2)
-        bells = self._bells(outputs, targets)
+        logits = outputs[..., CLASSES].chunk(2, -1)[0].transpose(1, 2)
+        bells = bells_of(targets, outputs[0, :, PLACE].detach())
         rows = targets.labels[..., None].expand_as(bells)
         wanted = torch.zeros_like(logits).scatter_reduce(1, rows, bells, "amax")
         errors = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
@@ -72,7 +90,7 @@ class Centers(Network):
         photo, cell = (height > 0.1).nonzero(as_tuple=True)
         box = owner[photo, cell]
         weights = height[photo, cell] / bells.sum(-1)[photo, box]
-        misfit = 1 - generalised_iou(self._boxes(outputs)[photo, cell], targets.boxes[photo, box])
+        misfit = 1 - generalised_iou(outputs[photo, cell, BOX], targets.boxes[photo, box])
 
         # A verdict rests on the photo's strongest peak, so that one is trained by itself too.
         strongest, shown = logits.amax(-1), wanted.amax(-1)
@@ -82,25 +100,21 @@ class Centers(Network):
         cell_error = (errors.sum() + BOX_WEIGHT * (weights * misfit).sum()) / count
         return cell_error + PHOTO_WEIGHT * photo_error
 
-    def _cells(self, outputs: Tensor) -> Tensor:
-        """[cells, 2]: the x and y of each cell, in pixels."""
-        rows, columns = (torch.arange(n, device=outputs.device) for n in outputs.shape[2:])
-        grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
-        return (grid.flatten(0, 1) + 0.5) * self.stride
 
-    def _boxes(self, outputs: Tensor) -> Tensor:
-        raw = outputs[:, :4].flatten(2).transpose(1, 2)
-        sides = raw[..., 2:].clamp(-4, 4).exp() * TYPICAL_SIDE
-        centres = self._cells(outputs) + raw[..., :2] * sides / 4
-        return torch.cat([centres - sides / 2, centres + sides / 2], -1)
-
-    def _bells(self, outputs: Tensor, targets: Targets) -> Tensor:
-        """[photos, boxes, cells]. A bell's width is capped, or large boxes would drown small."""
+def bells_of(targets: Targets, places: Tensor) -> Tensor:
+    """[photos, boxes, cells]. A bell's width is capped, or large boxes would drown small."""
+    bells = []
+    for sizes in (FINE_SIZES, COARSE_SIZES):
+        level = places[places[:, 3] == sizes[0]]
+        stride, smallest, largest = level[0, 2:].tolist()
         low, high = targets.boxes[:, :, None, :2], targets.boxes[:, :, None, 2:]
-        spread = ((high - low) / SPREAD).clamp(0.4 * self.stride, 2.0 * self.stride)
-        distance = ((self._cells(outputs) - (low + high) / 2) / spread).square().sum(-1)
+        spread = ((high - low) / SPREAD).clamp(0.4 * stride, 2.0 * stride)
+        distance = ((level[:, :2] - (low + high) / 2) / spread).square().sum(-1)
         distance = (distance - distance.amin(-1, keepdim=True)).clamp(max=40)
-        return torch.exp(-distance / 2) * targets.real[..., None]
+        size = area(low, high).sqrt()
+        answers = targets.real[..., None] & (size >= smallest) & (size < largest)
+        bells.append(torch.exp(-distance / 2) * answers)
+    return torch.cat(bells, -1)
 
 
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
