@@ -17,8 +17,9 @@ GRID = np.linspace(0.04, 0.96, 47)
 PASSES = 3
 
 # A few photos near a threshold make the measured cost jagged, and its lowest point is partly luck.
-# So a release takes the best point of the curve blurred by this much score.
-RELEASE_BLUR = 0.08
+# So a release takes the best point of the curve blurred by this much score. Blurring also
+# shifts that point, so it lessens once the scarcer kind of photo is more than a few.
+RELEASE_BLUR, FEW_PHOTOS = 0.08, 60
 # In false alarms. Calling a normal photo irrelevant sends an inspector back for another. If that
 # were free, the cheapest way to avoid false alarms would be to recognise hardly anything.
 MIX_UP_COST = 0.5
@@ -37,12 +38,15 @@ def for_macro_f1(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
 def for_field(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
     """The thresholds of least expected cost where hazards are as rare as in the field."""
 
+    hazards = truth == HAZARDOUS
+    scarcer = max(FEW_PHOTOS, min(hazards.sum(), (~hazards).sum()))
+
     def merit(verdicts: Verdicts) -> float:
-        hazards, alarms = truth == HAZARDOUS, verdicts == HAZARDOUS
+        alarms = verdicts == HAZARDOUS
         mixed_up = ((verdicts != truth) & ~alarms)[~hazards].mean() * (1 - task.field.hazard_rate)
         return -expected_cost(task.field, hazards, alarms) - MIX_UP_COST * float(mixed_up)
 
-    return _search(task, outputs, merit, RELEASE_BLUR)
+    return _search(task, outputs, merit, RELEASE_BLUR * (FEW_PHOTOS / scarcer) ** (1 / 3))
 
 
 def _search(
