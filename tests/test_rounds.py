@@ -169,6 +169,15 @@ def test_a_harmful_update_and_a_round_set_aside_earn_nothing():
     ]
 
 
+def test_a_round_aggregated_without_momentum_is_scored_without():
+    run = Run()
+    for number, without in ((1, False), (2, True)):
+        for company in "abc":
+            run(Submitted(company, number, company))
+        run(Aggregated(number, Model(f"model {number}", "velocity"), 0.5, None, without))
+    assert [each.base.velocity for each in run.state.rounds] == [None, None, "velocity"]
+
+
 def test_the_dispute_window_opens_when_the_last_job_is_done():
     run = Run(rounds=1)
     run.play_round(0.5)

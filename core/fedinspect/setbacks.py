@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-# Far worse is both of these, in AP50. Honest rounds wobble by much less.
+# Far worse is both of these, in AP50.
 LOST_SHARE = 1 / 3
 LOST_AMOUNT = 0.1
 

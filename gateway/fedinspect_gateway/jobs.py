@@ -5,7 +5,7 @@ onnxruntime and torch are imported late, so that they stay out of the serving pr
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 
 from fedinspect.aggregation import Weighted, fault_in, server_step, tensor_steps, velocity_layout
 from fedinspect.contract import Contract
-from fedinspect.setbacks import diagnose
+from fedinspect.setbacks import diagnose, far_worse
 from fedinspect.shapley import members_of
 from fedinspect.tensors import TensorFile, Tensors, bytes_of, encode, header_of
 from fedinspect_gateway.blobs import Blobs
@@ -55,6 +55,10 @@ class Bench:
             return examiner.quality(self._combine(closed, others(company)))
 
         quality = examiner.quality(self.blobs.tensors(model.weights))
+        if closed.base.velocity and far_worse(quality, before):
+            # Momentum can overshoot, and no company should take the blame for that.
+            plain = replace(closed, base=Model(closed.base.weights))
+            return replace(self.aggregate(plain, before), without_momentum=True)
         found = diagnose(quality, before, list(closed.updates), quality_without)
         if found is None:
             return Aggregated(closed.number, model, quality)
@@ -62,7 +66,6 @@ class Bench:
             sound = self._store(closed, others(found.culprit))
             setback = Setback(quality, found.culprit, adopted=True)
             return Aggregated(closed.number, sound, found.quality, setback)
-        # The velocity goes too, in case it was momentum that overshot.
         setback = Setback(quality, found.culprit, adopted=False)
         return Aggregated(closed.number, Model(closed.base.weights), before, setback)
 

@@ -65,6 +65,7 @@ class Aggregated:
     model: Model
     quality: float
     setback: Setback | None = None
+    without_momentum: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,8 @@ def _record(state: State, event: Event) -> State:
             return with_round(replace(r, refusals=r.refusals | {company: reason}))
         case Aggregated(number, model, quality, setback) if Aggregate(number) in owed(state):
             r = replace(state.rounds[number - 1], result=model, quality=quality, setback=setback)
+            if event.without_momentum:  # so that its coalitions are scored without, too
+                r = replace(r, base=Model(r.base.weights))
             left_out = setback.culprit if setback and setback.adopted else None
             updates = {name: update for name, update in r.updates.items() if name != left_out}
             set_aside = setback is not None and not setback.adopted
