@@ -76,7 +76,7 @@ def tensor_steps(
         if old.dtype.kind != "f":
             new = np.rint(new)
         elif momentum:
-            new, speed = _pushed(name, old, mean, momentum, velocity.get(name))
+            new, speed = _pushed(name, old, new, mean, momentum, velocity.get(name))
         yield name, np.asarray(new, old.dtype), speed
 
 
@@ -87,9 +87,9 @@ def _is_moderate(change: Array) -> bool:
 
 
 def _pushed(
-    name: str, old: Array, mean: Array, momentum: float, velocity: Array | None
+    name: str, old: Array, new: Array, mean: Array, momentum: float, velocity: Array | None
 ) -> tuple[Array, Array]:
-    new, is_variance = old + mean, name.endswith(VARIANCE)
+    is_variance = name.endswith(VARIANCE)
     if velocity is not None:
         with np.errstate(all="ignore"):
             step = np.log((new + TINY) / (old + TINY)) if is_variance else mean

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from blake3 import blake3
 
+DRAFT = ".partial-"  # how the name of an unfinished file begins
+
 
 class Spool:
     """A private file that is hashed as it grows. It keeps its first `offset` bytes."""
@@ -50,7 +52,7 @@ def size_of(path: Path) -> int:
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that only its owner can read, and that takes the name `path` once it is complete."""
     path.parent.stat()  # so that a missing folder is named, and not the draft
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=DRAFT)
     try:
         with os.fdopen(handle, "w+b") as file:
             yield file

@@ -11,10 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fedinspect.aggregation import as_sent
 from fedinspect.errors import InputError
+from fedinspect.locking import claim
 from fedinspect.tensors import Tensors
 from fedinspect_agent.commitments import Commitment, commitments_in, folder_of
 from fedinspect_agent.hours import Hours
@@ -35,10 +34,6 @@ def work(home: Path, link: Link, trainer: Trainer, hours: Hours | None = None) -
     """One task's error does not stop the others. It is raised when they have ended."""
     if not (commitments := commitments_in(home)):
         raise InputError("no contract is accepted yet: see `fedinspect agent tasks` and `accept`")
-    try:
-        lock = filelock.FileLock(home / "lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"another agent is running in {home}") from None
     endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
     def serve(commitment: Commitment) -> None:
@@ -51,7 +46,7 @@ def work(home: Path, link: Link, trainer: Trainer, hours: Hours | None = None) -
                 log.error("task %s: %s", commitment.contract.task.name, error)
             endings.put(error)
 
-    with lock:
+    with claim(home, "agent"):
         for commitment in commitments:
             threading.Thread(target=serve, args=[commitment], daemon=True).start()
         if errors := [error for _ in commitments if (error := endings.get())]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from fedinspect.errors import InputError
-from fedinspect.storage import sync_folder
+from fedinspect.storage import DRAFT, sync_folder
 
 if TYPE_CHECKING:
     from fedinspect_gateway.home import Home
@@ -48,7 +48,7 @@ def restore(file: Path, home: Path) -> None:
     check(file)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(dir=home, prefix=".partial-") as draft,
+        tempfile.TemporaryDirectory(dir=home, prefix=DRAFT) as draft,
         zipfile.ZipFile(file) as archive,
     ):
         for entry in archive.infolist():

@@ -8,10 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedinspect.storage import Spool, sync_folder
+from fedinspect.storage import DRAFT, Spool, sync_folder
 from fedinspect.tensors import TensorFile
-
-DRAFT = ".partial-"
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import filelock
 import sqlalchemy as sql
 import yaml
 
-from fedinspect.errors import InputError
-from fedinspect.storage import write_whole
+from fedinspect.locking import claim
+from fedinspect.storage import DRAFT, write_whole
 from fedinspect_gateway import access
 from fedinspect_gateway.authority import Authority, stored_key
-from fedinspect_gateway.blobs import DRAFT, Blobs
+from fedinspect_gateway.blobs import Blobs
 from fedinspect_gateway.database import open_database
 from fedinspect_proto.envelopes import PrivateKey
 
@@ -64,11 +63,7 @@ class Home:
 @contextmanager
 def open_home(folder: Path) -> Iterator[Home]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / "lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"another gateway is running in {folder}") from None
-    with lock:
+    with claim(folder, "gateway"):
         shutil.rmtree(folder / "uploads", ignore_errors=True)
         for part in ("blobs", "uploads"):
             Blobs(folder / part).create()
