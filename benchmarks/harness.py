@@ -41,15 +41,23 @@ def cached(file: Path, measure: Callable[[], dict]) -> dict:
 
 
 def at_least(name: str, measured: float, target: float) -> dict:
-    return {"name": name, "measured": measured, "target": target, "met": measured >= target}
+    return _target(name, measured, target, measured >= target)
 
 
 def at_most(name: str, measured: float, target: float) -> dict:
-    return {"name": name, "measured": measured, "target": target, "met": measured <= target}
+    return _target(name, measured, target, measured <= target)
 
 
 def above(name: str, measured: float, target: float) -> dict:
-    return {"name": name, "measured": measured, "target": target, "met": measured > target}
+    return _target(name, measured, target, measured > target)
+
+
+def below(name: str, measured: float, target: float) -> dict:
+    return _target(name, measured, target, measured < target)
+
+
+def _target(name: str, measured: float, target: float, met: bool) -> dict:
+    return {"name": name, "measured": float(measured), "target": target, "met": bool(met)}
 
 
 def finish(out: Path, targets: list[dict], details: dict) -> None:

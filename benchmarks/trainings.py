@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from fedinspect.aggregation import as_sent, server_step, update_layout
+from fedinspect.aggregation import as_sent, parts_of, server_step, update_layout
 from fedinspect.evaluation import Examiner
 from fedinspect.models.start import first_model
 from fedinspect.models.training import train_round
@@ -42,10 +42,12 @@ def trained_here(task: Task, sites: list[tuple[str, ...]]) -> dict:
     weights, velocity, began = start.weights, {}, time.process_time()
     for number in range(1, task.training.rounds + 1):
         updates = [
-            (len(c.photos), as_sent(task.training, train_round(task, c, weights, number, n)))
-            for n, c in collections.items()
+            as_sent(task.training, train_round(task, collection, weights, number, name))
+            for name, collection in collections.items()
         ]
-        weights, velocity = server_step(task.training, weights, velocity, updates)
+        parts = parts_of([len(collection.photos) for collection in collections.values()])
+        weighted = list(zip(parts, updates, strict=True))
+        weights, velocity = server_step(task.training, weights, velocity, weighted)
     seconds = time.process_time() - began
     with tempfile.NamedTemporaryFile() as file:
         pack(task, read_collection(data / folders[0], task), None, file)

@@ -38,9 +38,9 @@ def enrolled(operator, root, name):
     return connect(root / name, Invitation.decode(operator.invite("company", name)))
 
 
-def accept(link, task, photos=None):
+def accept(link, task, photos=None, count=10):
     home = link.dialler.home
-    commit(home, link, link.offer(task), Source(photos=photos or home), 10)
+    commit(home, link, link.offer(task), Source(photos=photos or home), count)
     return link
 
 

@@ -5,6 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
+from fedinspect.scoring import RoundScore
+from fedinspect.shapley.game import members_of
 from fedinspect.task import Task
 
 HEATER = {
@@ -19,6 +21,14 @@ HEATER = {
 
 def heater_task(**changes):
     return Task.model_validate(HEATER | changes)
+
+
+def score_of(before, **gains):
+    """Of a round in which each company adds the same to any coalition."""
+    table = [before + sum(members_of(c, gains.values())) for c in range(2 ** len(gains))]
+    return RoundScore(
+        list(gains), list(gains.values()), [0.0] * len(gains), [], dict(enumerate(table))
+    )
 
 
 def picture(seed=0, size=(200, 100), format="JPEG", orientation=None):

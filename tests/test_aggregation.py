@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedinspect.aggregation import fault_in, server_step
+from fedinspect.aggregation import fault_in, parts_of, server_step
 from fedinspect.setbacks import Diagnosis, diagnose
 from samples import heater_task
 
@@ -23,7 +23,9 @@ def settings(strategy):
 
 
 def test_fedavg_weighs_by_photos_and_keeps_types():
-    updates = [(100, update([4, 0], 1, 10)), (300, update([0, 4], 0, 30))]
+    updates = list(
+        zip(parts_of([100, 300]), [update([4, 0], 1, 10), update([0, 4], 0, 30)], strict=True)
+    )
     model, velocity = server_step(settings("fedavg"), BASE, {}, updates)
     assert {name: array.tolist() for name, array in model.items()} == {
         "w": [2, 5],
@@ -32,6 +34,10 @@ def test_fedavg_weighs_by_photos_and_keeps_types():
     }
     assert [array.dtype for array in model.values()] == [array.dtype for array in BASE.values()]
     assert not velocity
+
+
+def test_a_clipped_update_keeps_its_weight():
+    assert parts_of([100, 300], [1, 0.1]) == pytest.approx([0.25, 0.075])
 
 
 def test_momentum_starts_after_the_first_round_and_builds_up():

@@ -33,5 +33,5 @@ def test_a_migration_that_stops_halfway_leaves_nothing(tmp_path, monkeypatch):
 def test_a_newer_database_is_left_alone(tmp_path):
     with open_database(tmp_path / "db").begin() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
-    with pytest.raises(InputError, match="a newer fedinspect"):
+    with pytest.raises(InputError, match="another version of fedinspect"):
         open_database(tmp_path / "db")

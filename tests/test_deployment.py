@@ -1,6 +1,7 @@
 """A gateway and its members as separate commands, from publishing to payout."""
 
 import hashlib
+import json
 import os
 import socket
 import stat
@@ -17,6 +18,7 @@ from federation import (
     complaint,
     mqtt,
     ports_of,
+    run,
     scenes,
     small_task,
     start_gateway,
@@ -120,7 +122,37 @@ def test_feedback_is_priced_and_paid_out_by_share(site):
     assert sum(closed["paid"].values()) == pool > 0
     assert site.operator.settle("heater", close=True).revenue == 0
     own = succeed("agent", "earnings", "heater", "--home", site.root / name, "--json")
-    assert own == earned | {"paid": closed["paid"].get(name, 0), "currency": "USD"}
+    paid = {"paid": closed["paid"].get(name, 0), "currency": "USD"}
+    assert own == {"value": earned["value"], "share": earned["share"]} | paid
+
+
+def test_scoring_again_gives_the_same_scores_and_a_newer_set_only_advice(site, tmp_path):
+    paid = succeed("contributions", "heater", *site.at, "--json")
+    assert succeed("rescore", "heater", *site.at, "--json")["contributions"] == paid
+    assert "the same as the scores that pay" in " ".join(
+        succeed("rescore", "heater", *site.at).split()
+    )
+
+    newer = scenes(tmp_path / "newer", 8)
+    added = run("validation", "add", "heater", newer, *site.at, "--json")
+    assert "warning: the validation set: it is too small" in added.stderr
+    versions = succeed("validation", "list", "heater", *site.at, "--json")
+    assert (
+        versions[1]
+        == json.loads(added.stdout)
+        == succeed("validation", "add", "heater", newer, *site.at, "--json")
+    )
+    assert versions[0]["digest"] == site.operator.contract("heater").validation
+    assert "Version 2: it is too small" in succeed("validation", "list", "heater", *site.at)
+    for terms in (["--validation=2"], ["--method=wt", "--utility=value"]):
+        advice = succeed("rescore", "heater", *terms, *site.at, "--json")["contributions"]
+        assert advice["final"] and advice["first_utility"] != paid["first_utility"]
+    assert succeed("contributions", "heater", *site.at, "--json") == paid
+    assert "numbered 1 to 2" in complaint("rescore", "heater", "--validation=3", *site.at)
+    assert "'gtg' or 'wt'" in complaint("rescore", "heater", "--method=best", *site.at)
+    with pytest.raises(ProtocolError, match="not a packed validation set"):
+        digest = site.operator.http.post("/api/v1/uploads", content=b"junk").json()
+        site.operator.http.post("/api/v1/tasks/heater/validations", json={"digest": digest})
 
 
 def test_repeats_forgeries_and_late_revisions_cost_nothing(site):
@@ -176,8 +208,14 @@ def test_a_task_continues_from_an_earlier_one(site, tmp_path):
     task = small_task(tmp_path / "task.toml", name="second")
     task.write_text(task.read_text("utf-8").replace('"flue"]\n', '"flue", "meter"]\n', 1), "utf-8")
     succeed("task", "continue", "heater", task, "--validation", site.validation, *site.at)
-    inherited = site.operator.contributions("second").companies
-    assert inherited == site.operator.contributions("heater").companies
+    inherited, earned = (
+        {
+            name: (c.value, c.share)
+            for name, c in site.operator.contributions(each).companies.items()
+        }
+        for each in ("second", "heater")
+    )
+    assert inherited == earned
 
     link = accept(enrolled(site.operator, tmp_path, "newcomer"), "second")
     succeed(

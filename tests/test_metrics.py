@@ -6,13 +6,13 @@ from pycocotools.cocoeval import COCOeval
 from fedinspect import thresholds
 from fedinspect.hazards import HAZARDOUS, NORMAL
 from fedinspect.metrics import average_precision, macro_f1
-from fedinspect.models.runtime import Outputs
+from fedinspect.models.runtime import Detections
 from fedinspect.photos.records import Box, Photo
 from samples import heater_task
 
 
 def outputs_of(boxes, scores, labels):
-    return Outputs(np.float32(boxes), np.float32(scores), labels, None, None, None, None)
+    return Detections(np.float32(boxes), np.float32(scores), labels)
 
 
 def test_macro_f1():

@@ -16,7 +16,7 @@ from fedinspect.hazards import Scene, judge
 from fedinspect.models.augmentation import augment
 from fedinspect.models.export import fill
 from fedinspect.models.network import build_network, frozen_names, load_weights, weights_of
-from fedinspect.models.runtime import ADVICE, Detector
+from fedinspect.models.runtime import ADVICE, Detector, Outputs
 from fedinspect.models.start import first_model
 from fedinspect.models.training import train_round
 from fedinspect.photos.collection import read_collection
@@ -208,5 +208,6 @@ def test_a_classifier_learns_digits(data, tmp_path):
         Image.fromarray(pixels).convert("RGB").resize((64, 64))
         for pixels in mnist["x_train"][-200:]
     )
-    answers = [detector(image, (28, 28)).labels[0, 0] for image in images]
+    found = Outputs.join([detector(image, (28, 28)) for image in images])
+    answers = found.labels[found.kept]
     assert np.mean(answers == mnist["y_train"][-200:]) > 0.8

@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 
 from fedinspect.errors import InputError
 from fedinspect.report import Report
+from fedinspect.screening import Screening
+from fedinspect.task import Scoring
 from fedinspect_gateway import journal
 from fedinspect_gateway.contributions import contributions_of
 from fedinspect_gateway.database import open_database
-from fedinspect_gateway.rounds import (
+from fedinspect_gateway.events import (
     Aggregate,
     Aggregated,
+    Approved,
     Cancelled,
     Export,
     Exported,
@@ -22,27 +25,29 @@ from fedinspect_gateway.rounds import (
     Purge,
     Purged,
     Refused,
+    RescoringAsked,
     Score,
     Scored,
     Submitted,
     TimePassed,
-    advance,
-    owed,
-    resume,
+    ValidationAdded,
 )
+from fedinspect_gateway.rounds import advance, owed, resume
 from fedinspect_gateway.state import Model, Release, Setback, Start, State
 from fedinspect_gateway.status import status_of
-from samples import heater_task
+from samples import heater_task, score_of
 
 HOUR, DAY = 3600, 86400
 RELEASE = Release("onnx", "hash", Report({}, 1.0, 1.0))
 
 
 class Run:
-    def __init__(self, joined="abc", **training):
-        self.task = heater_task(training=training, participation={"deadline_hours": 1})
-        start = Start(Model("first"), template="template", utility=0.1)
-        self.state, self.now = State(start, ("a", "b", "c"), HOUR), 0
+    def __init__(self, joined="abc", method="interpolation", **training):
+        self.task = heater_task(
+            training=training, scoring={"method": method}, participation={"deadline_hours": 1}
+        )
+        start = Start(Model("first"), template="template")
+        self.state, self.now = State(start, ("a", "b", "c"), HOUR, validations=("v1",)), 0
         self.database = open_database(Path(":memory:"))
         journal.create(self.database, "heater", b"", self.state)
         for company in joined:
@@ -57,11 +62,19 @@ class Run:
             assert self.state == after
         return [job for job in owed(after) if job not in owed(before)]
 
-    def play_round(self, quality, companies="abc", setback=None):
+    def play_round(self, quality, companies="abc", setback=None, screening=None):
         number = len(self.state.rounds)
         for company in companies:
             self(Submitted(company, number, company))
-        return self(Aggregated(number, Model(f"model {number}"), quality, setback))
+        return self(
+            Aggregated(number, Model(f"model {number}"), quality, setback, screening=screening)
+        )
+
+    def finish(self):
+        self.play_round(0.5)
+        self(Exported(RELEASE))
+        self(Scored(1, score_of(0.1, a=0.1, b=0.1, c=0.2)))
+        return self
 
     def status(self):
         return status_of(self.task, "", self.state, {}, None)
@@ -144,7 +157,7 @@ def test_training_stops_early_and_only_the_released_rounds_pay():
     run(Exported(RELEASE))
     for number in (3, 1, 2):
         assert not run.state.finished
-        run(Scored(number, tuple(0.1 * number + 0.1 * (c & 1) for c in range(1, 8))))
+        run(Scored(number, score_of(0.1 * number, a=0.1, b=0, c=0)))
     earned = contributions_of(run.state)
     assert earned.final
     assert {name: c.value for name, c in earned.companies.items()} == pytest.approx(
@@ -157,11 +170,12 @@ def test_a_harmful_update_and_a_round_set_aside_earn_nothing():
     run.play_round(0.8, setback=Setback(0.1, "b", adopted=True))
     assert run.play_round(0.8, setback=Setback(0.2, None, adopted=False)) == []
     run.play_round(0.9)
-    run(Scored(1, (0.3, 0.3, 0.5)))
-    run(Scored(3, (0.5,) * 7))
+    run(Scored(1, score_of(0.1, a=0.2, c=0.2)))
+    run(Scored(3, score_of(0.5, a=0, b=0, c=0)))
     run(Exported(RELEASE))
     earned = contributions_of(run.state)
-    assert earned.final and earned.by_round[:2] == [pytest.approx({"a": 0.2, "c": 0.2}), {}]
+    assert earned.final and [each.round for each in earned.by_round] == [1, 3]
+    assert [each.share for each in earned.companies.values()] == [0.5, 0, 0.5]
     assert run.status().notes == [
         "round 1 reached an AP50 of only 0.100 because of the update of b, so that update was "
         "left out",
@@ -183,7 +197,7 @@ def test_the_dispute_window_opens_when_the_last_job_is_done():
     run.play_round(0.5)
     run(Exported(RELEASE))
     run.now = 100 * DAY
-    assert run(Scored(1, (0.5,) * 7)) == []
+    assert run(Scored(1, score_of(0.5, a=0, b=0, c=0))) == []
     run.now += 90 * DAY - 1
     assert run(TimePassed()) == []
     run.now += 1
@@ -201,9 +215,72 @@ def test_a_cancelled_task_owes_nothing_and_takes_nobody():
         run(Joined("d", 5))
 
 
-def test_the_eleventh_company_is_turned_away():
-    with pytest.raises(InputError, match="at most 10"):
-        Run("abcdefghijk")
+def test_only_exact_scoring_turns_the_eleventh_company_away():
+    assert len(Run("abcdefghijk").state.members) == 11
+    with pytest.raises(InputError, match="scored by mr takes at most 10"):
+        Run("abcdefghijk", method="mr")
+
+
+def test_a_weight_is_the_count_on_joining_and_is_capped():
+    run = Run("a")
+    for event in (Joined("b", 50), Joined("b", 200), Joined("c", 5000)):
+        run(event)
+    assert run.state.open_round.weights == {"a": 100, "b": 200, "c": 600}
+    for event in (Joined("a", 900), Left("b"), Joined("b", 9000), Joined("d", 10**6)):
+        run(event)
+    run.play_round(0.5, "abcd")
+    weights = {"a": 100, "b": 200, "c": 600, "d": 600}
+    assert {name: each.weight for name, each in run.state.rounds[0].updates.items()} == weights
+    assert run.state.open_round.weights == weights
+
+
+def test_an_approval_raises_a_weight_in_later_rounds():
+    run = Run("ab")
+    run(Joined("c", 5000))
+    for photos in (299, 5001):
+        with pytest.raises(InputError, match="weight of 300 and declares 5000"):
+            run(Approved("c", photos))
+    with pytest.raises(InputError, match="has not joined"):
+        run(Approved("d", 10))
+    run(Approved("c", 2000))
+    run.play_round(0.5)
+    assert [each.weights["c"] for each in run.state.rounds] == [300, 2000]
+    assert run.status().companies["c"].weight == 2000
+
+
+def test_dismissed_updates_are_not_scored_and_a_round_of_nothing_else_is_set_aside():
+    run = Run(rounds=2)
+    assert run.play_round(0.0, screening=Screening({}, dict.fromkeys("abc", "zero"))) == []
+    assert run.play_round(0.0, screening=Screening({"a": 1, "c": 0.1}, {"b": "zero"})) == [
+        Export(2),
+        Score(2),
+    ]
+    assert {name: each.scale for name, each in run.state.rounds[1].updates.items()} == {
+        "a": 1,
+        "c": 0.1,
+    }
+    assert run.status().notes[-1] == "round 2 dismissed the update of b: zero"
+
+
+def test_scoring_again_is_advice_and_holds_off_the_purge():
+    run = Run(rounds=1).finish()
+    paid, asked = contributions_of(run.state), RescoringAsked(2, Scoring(utility="f1"))
+    with pytest.raises(InputError, match="numbered 1 to 1"):
+        run(asked)
+    for _ in range(2):
+        run(ValidationAdded("v2"))
+    assert run.state.validations == ("v1", "v2")
+    assert (run(asked), run(asked)) == ([Score(1, occasion=1)], [])
+    run.now += 91 * DAY
+    assert run(TimePassed()) == []
+    assert run(Scored(1, score_of(0.1, a=0.4, b=0, c=0), occasion=1)) == [Purge()]
+    assert contributions_of(run.state) == paid
+    assert contributions_of(run.state, run.state.rescorings[0].scores).companies["a"].share == 1
+    for late in (RescoringAsked(1, Scoring()), ValidationAdded("v3")):
+        with pytest.raises(InputError, match="dispute window has passed"):
+            run(late)
+    with pytest.raises(InputError, match="has not finished"):
+        Run()(RescoringAsked(1, Scoring()))
 
 
 @settings(max_examples=30)
@@ -222,12 +299,14 @@ def test_any_order_of_events_ends_with_values_that_add_up(random):
         if not run.state.training_is_over:
             events += [Joined(company, 10)] * 2
         if Score(number) in owed(run.state):
-            coalitions = 2 ** len(run.state.rounds[number - 1].updates) - 1
-            events.append(Scored(number, tuple(random.random() for _ in range(coalitions))))
+            gains = {
+                name: random.uniform(-0.1, 0.2) for name in run.state.rounds[number - 1].updates
+            }
+            events.append(Scored(number, score_of(random.random(), **gains)))
         started += run(random.choice(events))
     assert len(started) == len(set(started))
-    assert all(len(each.updates) >= 2 for each in run.state.rounds if each.utilities)
+    assert all(len(each.updates) >= 2 for each in run.state.rounds if each.score)
     earned = contributions_of(run.state)
     total = sum(company.value for company in earned.companies.values())
-    paid = [each.utilities[-1] for each in run.state.rounds[: run.state.chosen] if each.utilities]
-    assert total == pytest.approx([0.1, *paid][-1] - 0.1)
+    paid = [each.score for each in run.state.rounds[: run.state.chosen] if each.score]
+    assert total == pytest.approx(sum(score.after - score.before for score in paid))

@@ -43,7 +43,7 @@ def screen(tmp_path_factory):
 
     def screen(content):
         blobs.path("update").write_bytes(content)
-        return bench.screen(blobs.path("update"), base)
+        return bench.check(blobs.path("update"), base)
 
     return screen
 

@@ -9,7 +9,7 @@ from fedinspect.task import Training
 from fedinspect.tensors import Array, Layout, Tensors, layout_of
 
 Weights = dict[str, Array]
-Weighted = Sequence[tuple[float, Tensors]]
+Weighted = Sequence[tuple[float, Tensors]]  # each update, after its part in the step
 
 VARIANCE = "running_var"
 TINY = 1e-8
@@ -33,7 +33,7 @@ def fault_in(settings: Training, update: Tensors, base: Tensors) -> str | None:
         if given[name] != form:
             return f"tensor {name} is {given[name]}, not {form}"
     with np.errstate(all="ignore"):
-        for name, change in _as_trained(settings, update, layout).items():
+        for name, change in as_trained(settings, update, layout).items():
             if change.dtype.kind == "f" and not _is_moderate(change):
                 huge = np.isfinite(change).all()
                 return f"tensor {name} holds {'a huge number' if huge else 'NaN or infinity'}"
@@ -45,6 +45,11 @@ def fault_in(settings: Training, update: Tensors, base: Tensors) -> str | None:
 def velocity_layout(settings: Training, model: Layout) -> Layout:
     moving = _momentum(settings) > 0
     return {name: form for name, form in model.items() if moving and form.dtype.startswith("F")}
+
+
+def parts_of(weights: Sequence[float], scales: Sequence[float] | float = 1) -> list[float]:
+    """Each update's part in the weighted mean, once it is clipped by its scale."""
+    return [float(part) for part in np.multiply(weights, scales) / sum(weights)]
 
 
 def server_step(
@@ -67,7 +72,7 @@ def tensor_steps(
     larger than any that should follow.
     """
     momentum, layout = _momentum(settings), layout_of(base)
-    trained = [(weight, _as_trained(settings, update, layout)) for weight, update in updates]
+    trained = [(part, as_trained(settings, update, layout)) for part, update in updates]
     for name, old in base.items():
         mean = _weighted_mean(trained, name, old)
         if name.endswith(VARIANCE):
@@ -103,14 +108,14 @@ def _pushed(
 
 
 def _weighted_mean(updates: Weighted, name: str, like: Array) -> Array:
-    dtype, whole = np.result_type(like, np.float32), sum(weight for weight, _ in updates)
+    dtype = np.result_type(like, np.float32)
     mean, term = np.zeros(like.shape, dtype), np.empty(like.shape, dtype)
-    for weight, update in updates:
-        mean += np.multiply(update[name], weight / whole, out=term, dtype=dtype)
+    for part, update in updates:
+        mean += np.multiply(update[name], part, out=term, dtype=dtype)
     return mean
 
 
-def _as_trained(settings: Training, update: Tensors, layout: Layout) -> Tensors:
+def as_trained(settings: Training, update: Tensors, layout: Layout) -> Tensors:
     return Expanded(update, layout) if settings.compress else update
 
 

@@ -13,8 +13,5 @@ class Contract(BaseModel, frozen=True):
     task: Task
     # BLAKE3 of the packed validation set. A load test has none, and scores and releases nothing.
     validation: str | None
-    utility: Literal["macro_f1"] = "macro_f1"
-    method: Literal["mr"] = "mr"
-    weights: Literal["photos_at_joining"] = "photos_at_joining"
     privacy: Literal["trusted"] = "trusted"
     continues: str | None = None  # the task whose model this one starts from

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from fedinspect import thresholds
 from fedinspect.hazards import HAZARDOUS
 from fedinspect.metrics import average_precision, macro_f1
 from fedinspect.models.export import fill
-from fedinspect.models.runtime import Detector, Outputs
+from fedinspect.models.runtime import Detections, inputs_of
+from fedinspect.models.siblings import detect
 from fedinspect.photos.records import Photo
 from fedinspect.report import Report
 from fedinspect.task import Task
-from fedinspect.tensors import Tensors
+from fedinspect.tensors import Array, Tensors
+from fedinspect.utilities import UTILITIES, Utility
 from fedinspect.validation import ValidationSet, categories_of
 
 
@@ -23,26 +26,23 @@ class Examiner:
     template: bytes
     validation: ValidationSet
 
-    def utility(self, weights: Tensors) -> float:
-        """What pay is measured in: macro-F1 on the scoring part, at the model's best thresholds.
+    @cached_property
+    def utility(self) -> Utility:
+        return UTILITIES[self.task.scoring.utility](self.task, self.validation.parts.scoring)
 
-        A fixed threshold would pay whoever makes the model cry hazard.
-        """
-        photos = self.validation.parts.scoring
-        outputs, truth = self._run(weights, photos), np.array(categories_of(self.task, photos))
-        if self.task.kind == "classification":
-            return macro_f1(truth, outputs.labels[:, 0])
-        return macro_f1(truth, thresholds.for_macro_f1(self.task, outputs, truth).verdicts)
+    def evidence(self, models: Sequence[Tensors]) -> list[Array]:
+        """What the utility grades, for each model."""
+        return list(map(self.utility.evidence, self.detect(models, self.utility.photos)))
 
     def quality(self, weights: Tensors) -> float:
         """AP50 on the held-out part. Boxes outnumber verdicts, so it is the steadier sign."""
         photos = self.validation.parts.held_out
-        return average_precision(photos, self._run(weights, photos))
+        return average_precision(photos, *self.detect([weights], photos))
 
     def release(self, weights: Tensors) -> tuple[bytes, Report]:
         task, parts = self.task, self.validation.parts
         photos = parts.scoring + parts.held_out
-        outputs, truth = self._run(weights, photos), np.array(categories_of(task, photos))
+        [outputs], truth = self.detect([weights], photos), np.array(categories_of(task, photos))
         rates: tuple[float, ...] = ()
         if task.kind == "classification":
             chosen, answers = (0.0,) * len(task.classes), outputs.labels[:, 0]
@@ -57,9 +57,8 @@ class Examiner:
         )
         return fill(self.template, task, weights, chosen), report
 
-    def _run(self, weights: Tensors, photos: Sequence[Photo]) -> Outputs:
-        detector = Detector(fill(self.template, self.task, weights, [0.0] * len(self.task.classes)))
+    def detect(self, models: Sequence[Tensors], photos: Sequence[Photo]) -> list[Detections]:
+        side = self.task.model.input_size
         pairs = zip(self.validation.images(photos), photos, strict=True)
-        return Outputs.join(
-            [detector(image, (photo.width, photo.height)) for image, photo in pairs]
-        )
+        inputs = (inputs_of(image, (photo.width, photo.height), side) for image, photo in pairs)
+        return detect(self.template, models, inputs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fedinspect.models.runtime import Outputs
+from fedinspect.models.runtime import Detections
 from fedinspect.photos.records import Photo
 from fedinspect.task import FieldConditions
 
@@ -26,32 +26,32 @@ def expected_cost(
     return float(rate * field.miss_cost * missed + (1 - rate) * false_alarms)
 
 
-def average_precision(photos: Sequence[Photo], outputs: Outputs) -> float:
+def average_precision(photos: Sequence[Photo], outputs: Detections) -> float:
     """AP50 as COCO defines it, averaged over the classes that have boxes."""
     labels = {box.label for photo in photos for box in photo.boxes}
     return float(np.mean([_precision(photos, outputs, label) for label in sorted(labels)] or [0]))
 
 
-def _precision(photos: Sequence[Photo], outputs: Outputs, label: int) -> float:
+def _precision(photos: Sequence[Photo], outputs: Detections, label: int) -> float:
     found = (outputs.labels == label) & (outputs.scores > 0)
     hits = np.zeros_like(found)
     wanted = 0
     for row, photo in enumerate(photos):
         truth = np.array([box.xyxy for box in photo.boxes if box.label == label]).reshape(-1, 4)
         wanted += len(truth)
-        ious = _ious(outputs.boxes[row], truth)
-        for column in np.flatnonzero(found[row] & (ious >= 0.5).any(1)):
-            best = ious[column].argmax()
-            if ious[column, best] >= 0.5:
+        overlaps = ious(outputs.boxes[row], truth)
+        for column in np.flatnonzero(found[row] & (overlaps >= 0.5).any(1)):
+            best = overlaps[column].argmax()
+            if overlaps[column, best] >= 0.5:
                 hits[row, column] = True
-                ious[:, best] = 0
+                overlaps[:, best] = 0
     right = hits[found][np.argsort(-outputs.scores[found], kind="stable")].cumsum()
     precision = np.append(right / np.arange(1, len(right) + 1), 0)
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     return float(envelope[np.searchsorted(right / wanted, np.linspace(0, 1, 101))].mean())
 
 
-def _ious(found: NDArray[np.float32], truth: NDArray[np.float64]) -> NDArray[np.float64]:
+def ious(found: NDArray[np.float32], truth: NDArray[np.float64]) -> NDArray[np.float64]:
     low = np.maximum(found[:, None, :2], truth[:, :2])
     shared = (np.minimum(found[:, None, 2:], truth[:, 2:]) - low).clip(0).prod(-1)
     both = (found[:, None, 2:] - found[:, None, :2]).prod(-1) + (truth[:, 2:] - truth[:, :2]).prod(

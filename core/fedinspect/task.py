@@ -117,6 +117,23 @@ class Participation(Section):
     dispute_days: float = Field(90.0, ge=0, le=36_500)  # updates outlast the task by this long
 
 
+class Scoring(Section):
+    method: Literal["interpolation", "mr", "tmr", "gtg", "wt"] = "interpolation"
+    utility: Literal["ranking", "macro_f1", "f1", "value"] = "ranking"
+    budget: int | None = Field(None, ge=1, le=2000)  # coalitions evaluated in a round
+    tolerance: float | None = Field(None, gt=0, lt=1)  # of each share
+    threshold: float | None = Field(None, gt=0, le=1)  # within a round
+    round_threshold: float = Field(1e-3, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _suits_its_method(self) -> Self:
+        if self.method != "interpolation" and (self.budget or self.tolerance):
+            raise ValueError("budget and tolerance go with the method interpolation")
+        if self.threshold and self.method not in ("gtg", "wt"):
+            raise ValueError("threshold goes with the methods gtg and wt")
+        return self
+
+
 class FieldConditions(Section):
     """What inspectors meet, which decides the exported thresholds."""
 
@@ -146,6 +163,7 @@ class Task(Section):
     model: Model = Model()
     training: Training = Training.model_validate({})
     participation: Participation = Participation()
+    scoring: Scoring = Scoring()
     field: FieldConditions = FieldConditions()
     prices: Prices = Prices()
 
@@ -178,6 +196,11 @@ class Task(Section):
             raise ValueError("a classification task's hazards can only use present")
         if len({hazard.name for hazard in self.hazards}) < len(self.hazards):
             raise ValueError("two hazards have the same name")
+        if self.scoring.utility in ("f1", "value") and not self.hazards:
+            raise ValueError(f"the utility {self.scoring.utility} needs a [[hazards]] table")
+        penalty = min(self.prices.false_alarm_penalty, self.prices.missed_hazard_penalty)
+        if self.scoring.utility == "value" and not self.prices.correct_reward + penalty:
+            raise ValueError("the utility value needs prices under which both mistakes cost money")
         uses = {"subjects": self.subjects, "aliases": tuple(self.aliases)}
         uses |= {f"hazard {hazard.name!r}": hazard.classes for hazard in self.hazards}
         for place, names in uses.items():
@@ -208,6 +231,9 @@ class Task(Section):
 
     def with_training(self, **changes: object) -> Self:
         return self.changed("training", **changes)
+
+    def scored_by(self, scoring: Scoring) -> Self:
+        return self._validated(self.model_dump() | {"scoring": scoring})
 
     def changed(self, section: str, **changes: object) -> Self:
         """This task with other settings in one section. A None keeps the setting."""

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedinspect.hazards import HAZARDOUS, Scene, judge
-from fedinspect.metrics import expected_cost, macro_f1
-from fedinspect.models.runtime import Outputs
+from fedinspect.metrics import expected_cost
+from fedinspect.models.runtime import Detections
 from fedinspect.task import Task
 
 Verdicts = NDArray[np.int64]
@@ -31,11 +31,7 @@ class Choice:
     verdicts: Verdicts
 
 
-def for_macro_f1(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
-    return _search(task, outputs, lambda verdicts: macro_f1(truth, verdicts), blur=0)
-
-
-def for_field(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
+def for_field(task: Task, outputs: Detections, truth: Verdicts) -> Choice:
     """The thresholds of least expected cost where hazards are as rare as in the field."""
 
     hazards = truth == HAZARDOUS
@@ -46,14 +42,14 @@ def for_field(task: Task, outputs: Outputs, truth: Verdicts) -> Choice:
         mixed_up = ((verdicts != truth) & ~alarms)[~hazards].mean() * (1 - task.field.hazard_rate)
         return -expected_cost(task.field, hazards, alarms) - MIX_UP_COST * float(mixed_up)
 
-    return _search(task, outputs, merit, RELEASE_BLUR * (FEW_PHOTOS / scarcer) ** (1 / 3))
+    return best(task, outputs, merit, RELEASE_BLUR * (FEW_PHOTOS / scarcer) ** (1 / 3))
 
 
-def _search(
-    task: Task, outputs: Outputs, merit: Callable[[Verdicts], float], blur: float
+def best(
+    task: Task, outputs: Detections, merit: Callable[[Verdicts], float], blur: float = 0
 ) -> Choice:
     """Sweep one class at a time, starting from the best threshold common to all."""
-    trial = _Trial(task, outputs)
+    trial = Trial(task, outputs)
     distances = (GRID[:, None] - GRID) / (blur or 1e-6)
     kernel = np.exp(-(distances**2) / 2)
     kernel /= kernel.sum(1, keepdims=True)
@@ -64,8 +60,8 @@ def _search(
     def sweep(chosen: NDArray[np.int64], moved: NDArray[np.bool_]) -> NDArray[np.int64]:
         points = [np.where(moved, point, chosen) for point in range(len(GRID))]
         curve = kernel @ [merit(trial.verdicts(GRID[point])) for point in points]
-        best = np.flatnonzero(curve >= curve.max() - 1e-9)
-        return points[int(best[len(best) // 2])]
+        peak = np.flatnonzero(curve >= curve.max() - 1e-9)
+        return points[int(peak[len(peak) // 2])]
 
     chosen = sweep(np.zeros(len(task.classes), int), everyone)
     for _ in range(PASSES):
@@ -78,12 +74,12 @@ def _search(
     return Choice(tuple(thresholds.tolist()), trial.verdicts(thresholds).copy())
 
 
-class _Trial:
+class Trial:
     """Verdicts under changing thresholds. Only photos whose boxes changed are judged again."""
 
     CHUNK = 64
 
-    def __init__(self, task: Task, outputs: Outputs) -> None:
+    def __init__(self, task: Task, outputs: Detections) -> None:
         self.task, self.outputs = task, outputs
         self.kept = np.zeros(outputs.scores.shape, bool)
         self.current = np.zeros(len(self.kept), np.int64)

@@ -11,24 +11,21 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import TypeAdapter
 
 from fedinspect.errors import InputError
 from fedinspect.hazards import HAZARDOUS, labelled_verdicts
 from fedinspect.photos.pixels import load_upright
-from fedinspect.photos.records import Collection, Photo
+from fedinspect.photos.records import Collection, Parts, Photo
 from fedinspect.task import Task
 
 HELD_OUT_EVERY = 3
 MAX_PHOTOS = 10_000
 LABELS = "labels.json"
-
-
-@dataclass(frozen=True)
-class Parts:
-    scoring: tuple[Photo, ...]
-    held_out: tuple[Photo, ...]
+# Thumbnails this alike are one photo, saved or scaled again.
+THUMBNAIL, SAME_CORRELATION = (32, 32), 0.995
 
 
 def categories_of(task: Task, photos: Sequence[Photo]) -> list[int]:
@@ -56,13 +53,31 @@ def pack(task: Task, main: Collection, held_out: Collection | None, file: Binary
     _check(task, parts, main.folder)
     folders = dict.fromkeys(parts.scoring, main.folder)
     folders |= dict.fromkeys(parts.held_out, (held_out or main).folder)
-    nameless = Parts(_nameless(parts.scoring), _nameless(parts.held_out))
+    thumbnails = {}
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(LABELS), TypeAdapter(Parts).dump_json(nameless))
         for photo, folder in folders.items():
             image, _ = load_upright(folder / photo.file, task.model.input_size)
+            thumbnails[photo.digest] = np.asarray(image.convert("L").resize(THUMBNAIL)).ravel()
             with archive.open(zipfile.ZipInfo(f"{photo.digest}.npy"), "w") as member:
                 np.save(member, np.asarray(image))
+        copies = sum(len(each.duplicates) for each in (main, held_out) if each)
+        labels = Parts(
+            _nameless(parts.scoring), _nameless(parts.held_out), copies, _look_alikes(thumbnails)
+        )
+        archive.writestr(zipfile.ZipInfo(LABELS), TypeAdapter(Parts).dump_json(labels))
+
+
+def _look_alikes(thumbnails: dict[str, NDArray[np.uint8]]) -> tuple[tuple[str, str], ...]:
+    """Each photo that is almost an earlier one, with that one."""
+    digests, rows = list(thumbnails), np.array(list(thumbnails.values()), np.float32)
+    rows -= rows.mean(1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1)
+    pairs = []
+    for start in range(0, len(rows), 256):
+        alike = np.tril(rows[start : start + 256] @ rows.T > SAME_CORRELATION, start - 1)
+        found = np.flatnonzero(alike.any(1))
+        pairs += [(digests[start + row], digests[alike[row].argmax()]) for row in found]
+    return tuple(pairs)
 
 
 def _nameless(photos: Sequence[Photo]) -> tuple[Photo, ...]:
@@ -80,6 +95,10 @@ def _check(task: Task, parts: Parts, folder: Path) -> None:
         raise InputError(f"{folder} needs both hazardous and other photos to validate a model")
     if len(categories) < 2:
         raise InputError(f"{folder} needs photos of at least two classes to validate a model")
+    if task.scoring.utility in ("f1", "value"):
+        verdicts = labelled_verdicts(task, parts.scoring, [True] * len(task.classes))
+        if not 0 < verdicts.count(HAZARDOUS) < len(verdicts):
+            raise InputError(f"{folder} needs both hazardous and other photos for this utility")
     if not any(photo.boxes for photo in parts.held_out):
         raise InputError(f"no labelled photo is left to hold out: add more to {folder}")
 
@@ -100,4 +119,6 @@ class ValidationSet:
     def images(self, photos: Sequence[Photo]) -> Iterator[Image.Image]:
         with np.load(self.path) as archive:
             for photo in photos:
+                if photo.digest not in archive:
+                    raise InputError("the packed validation set lacks the pixels of a photo")
                 yield Image.fromarray(archive[photo.digest])

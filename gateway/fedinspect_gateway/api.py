@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 import secrets
+from collections.abc import Callable
 from datetime import timedelta
 from typing import IO, Any, cast
 
@@ -15,14 +16,14 @@ from pydantic_core import to_json
 
 from fedinspect.errors import InputError, describe, explain
 from fedinspect_gateway import backup, ledger
-from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.contributions import Advice, contributions_of
+from fedinspect_gateway.events import Approved, Cancelled, Left, RescoringAsked
 from fedinspect_gateway.members import Member
 from fedinspect_gateway.parts import Parts
 from fedinspect_gateway.rates import Rate
 from fedinspect_gateway.relay import Relay
-from fedinspect_gateway.rounds import Cancelled, Left
 from fedinspect_gateway.runner import Runner
-from fedinspect_gateway.schemas import Invitee, Publication
+from fedinspect_gateway.schemas import Approval, Invitee, Publication, Terms, Upload, Version
 from fedinspect_proto import enrolment
 from fedinspect_proto.enrolment import (
     Admission,
@@ -73,6 +74,11 @@ class Api:
                 web.post(task + "/cancel", self.cancel),
                 web.get(task + "/model", self.model),
                 web.get(task + "/contributions", self.contributions),
+                web.get(task + "/contract", self.contract),
+                web.post(task + "/approvals", self.approve),
+                web.get(task + "/validations", self.validations),
+                web.post(task + "/validations", self.add_validation),
+                web.post(task + "/rescorings", self.rescore),
                 web.get(task + "/settlement", self.settle),
                 web.post(task + "/settlement", self.settle),
             ]
@@ -185,17 +191,8 @@ class Api:
         return _json(self._runner(request).status())
 
     async def watch(self, request: web.Request) -> web.StreamResponse:
-        """A line of JSON at each change, until the task ends."""
         runner = self._runner(request)
-        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
-        await response.prepare(request)
-        async for _ in runner.changes.rings():
-            status = runner.status()
-            await response.write(to_json(status) + b"\n")
-            if status.phase in ("finished", "cancelled"):
-                break
-            await asyncio.sleep(1 / STATUSES_A_SECOND)
-        return response
+        return await _follow(request, runner, runner.status, lambda: runner.state.ended is not None)
 
     async def cancel(self, request: web.Request) -> web.Response:
         self._runner(request).handle(Cancelled())
@@ -210,6 +207,46 @@ class Api:
     async def contributions(self, request: web.Request) -> web.Response:
         return _json(contributions_of(self._runner(request).state))
 
+    async def contract(self, request: web.Request) -> web.Response:
+        return _json(self._runner(request).contract)
+
+    async def approve(self, request: web.Request) -> web.Response:
+        approval = Approval.model_validate_json(await request.read())
+        self._runner(request).handle(Approved(approval.company, approval.photos))
+        return await self.status(request)
+
+    async def validations(self, request: web.Request) -> web.Response:
+        runner = self._runner(request)
+        if runner.state.cancelled:
+            raise InputError(f"{runner.task.name} was cancelled")
+        versions = []
+        for number, digest in enumerate(runner.state.validations, 1):
+            survey = await runner.workers.run(
+                runner.bench.under(digest, runner.task.scoring).survey
+            )
+            versions.append(Version(number, digest, survey))
+        return _json(versions)
+
+    async def add_validation(self, request: web.Request) -> web.Response:
+        upload = Upload.model_validate_json(await request.read())
+        await self.parts.tasks.add_validation(self._runner(request), upload.digest)
+        return await self.validations(request)
+
+    async def rescore(self, request: web.Request) -> web.StreamResponse:
+        """It goes on if the caller leaves. Asking again on the same terms follows it anew."""
+        runner, terms = self._runner(request), Terms.model_validate_json(await request.read())
+        runner.handle(RescoringAsked(terms.validation, terms.scoring))
+        occasion = runner.state.occasion_of(terms.validation, terms.scoring) or 0
+
+        def advice() -> Advice:
+            state = runner.state
+            found = contributions_of(state, state.rescorings[occasion - 1].scores)
+            return Advice(
+                terms.validation, terms.scoring, len(state.ancestry), found, runner.trouble
+            )
+
+        return await _follow(request, runner, advice, lambda: advice().contributions.final)
+
     async def settle(self, request: web.Request) -> web.Response:
         runner, close = self._runner(request), request.method == "POST"
         earned = contributions_of(runner.state)
@@ -221,6 +258,21 @@ class Api:
 
     def _runner(self, request: web.Request) -> Runner:
         return self.parts.tasks[request.match_info["task"]]
+
+
+async def _follow(
+    request: web.Request, runner: Runner, view: Callable[[], object], done: Callable[[], bool]
+) -> web.StreamResponse:
+    """A line of JSON at each change of the task."""
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    await response.prepare(request)
+    async for _ in runner.changes.rings():
+        last = done()
+        await response.write(to_json(view()) + b"\n")
+        if last:
+            break
+        await asyncio.sleep(1 / STATUSES_A_SECOND)
+    return response
 
 
 def _role(request: web.Request) -> Role:

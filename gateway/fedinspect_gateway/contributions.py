@@ -1,49 +1,84 @@
-"""What each company has added to a task's model, from the utilities that its rounds measured."""
+"""What each company has added to a task's model, from the scores of its rounds."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
-from fedinspect.shapley import exact_values, shares_of
+from fedinspect.scoring import RoundScore
+from fedinspect.shapley.game import best_of, members_of, shares_of
+from fedinspect.task import Scoring
+from fedinspect.vesting import Vested, importances, vest
 from fedinspect_gateway.state import State
 
 
 @dataclass(frozen=True)
-class Contribution:
-    value: float
-    share: float
+class Contribution(Vested):
+    share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Played:
+    round: int
+    values: dict[str, float]  # Shapley's, before any rule of pay
+    importance: float
+    evaluations: int
+    utility: float
+    best: list[str]  # the best coalition that was evaluated
+    best_utility: float
 
 
 @dataclass(frozen=True)
 class Contributions:
-    """The values add up to `utility - first_utility + inherited`."""
+    """The values add up to `utility - first_utility + inherited`, unless a method skips rounds."""
 
     companies: dict[str, Contribution]
-    by_round: list[dict[str, float]]
+    by_round: list[Played]
     first_utility: float
     utility: float
     inherited: float
     final: bool
 
 
-def contributions_of(state: State) -> Contributions:
-    """Negative values are floored once, in the shares, after summing over the rounds."""
-    by_round: list[dict[str, float]] = []
-    utility = state.start.utility
-    for each in state.rounds[: state.chosen]:
-        if each.set_aside:
-            by_round.append({})
-            continue
-        if each.utilities is None:
+@dataclass(frozen=True)
+class Advice:
+    """A task that is being scored again. It changes nobody's pay."""
+
+    validation: int  # the version
+    scoring: Scoring
+    rounds: int
+    contributions: Contributions
+    trouble: str | None
+
+
+def contributions_of(state: State, scores: Mapping[int, RoundScore] | None = None) -> Contributions:
+    """From the scores that pay, or else those given. Negative values are floored in the shares."""
+    paying = state.ancestry
+    if scores is None:
+        scores = {each.number: each.score for each in paying if each.score}
+    scored: dict[int, RoundScore] = {}
+    for each in paying:
+        if each.number not in scores:
             break
-        values = exact_values([utility, *each.utilities])
-        by_round.append(dict(zip(each.updates, values, strict=True)))
-        utility = each.utilities[-1]
-    totals: dict[str, float] = dict.fromkeys(state.members, 0.0) | state.inherited
-    for round_values in by_round:
-        for company, value in round_values.items():
-            totals[company] = totals.get(company, 0.0) + value
-    shares = shares_of(totals)
-    companies = {name: Contribution(totals[name], shares[name]) for name in sorted(totals)}
-    inherited = sum(state.inherited.values())
+        scored[each.number] = scores[each.number]
+    played = list(scored.values())
+    vested = dict.fromkeys((*state.members, *state.inherited), Vested()) | vest(played)
+    values = {name: vested[name].value + state.inherited.get(name, 0) for name in sorted(vested)}
+    companies = {
+        name: Contribution(**asdict(vested[name]) | {"value": values[name], "share": share})
+        for name, share in shares_of(values).items()
+    }
     return Contributions(
-        companies, by_round, state.start.utility, utility, inherited, state.finished
+        companies,
+        list(map(_played, scored, played, importances(played))),
+        played[0].before if played else 0.0,
+        played[-1].after if played else 0.0,
+        sum(state.inherited.values()),
+        state.finished and len(scored) == len(paying),
+    )
+
+
+def _played(number: int, score: RoundScore, importance: float) -> Played:
+    best, values = best_of(score.utilities), dict(zip(score.companies, score.values, strict=True))
+    members, evaluations = members_of(best, score.companies), len(score.utilities) - 1
+    return Played(
+        number, values, importance, evaluations, score.after, members, score.utilities[best]
     )

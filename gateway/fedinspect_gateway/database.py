@@ -93,5 +93,7 @@ def open_database(path: Path) -> sql.Engine:
         try:
             command.upgrade(settings, "head")
         except CommandError:
-            raise InputError(f"a newer fedinspect wrote {path}: upgrade this one") from None
+            raise InputError(
+                f"another version of fedinspect wrote {path}, and this one cannot read it"
+            ) from None
     return engine

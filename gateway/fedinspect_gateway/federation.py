@@ -11,9 +11,9 @@ from fedinspect.storage import size_of
 from fedinspect_gateway import intake, ledger
 from fedinspect_gateway.callers import Callers, Context
 from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.events import Joined, Left, Refused
 from fedinspect_gateway.lanes import Lanes
 from fedinspect_gateway.parts import Parts
-from fedinspect_gateway.rounds import Joined, Left, Refused
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.state import Round, State
 from fedinspect_gateway.status import Activity

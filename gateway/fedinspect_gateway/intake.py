@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fedinspect.errors import InputError
 from fedinspect.storage import Spool, size_of
+from fedinspect_gateway.events import Submitted
 from fedinspect_gateway.lanes import Lanes
-from fedinspect_gateway.rounds import Submitted
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.state import Round
 from fedinspect_proto.federation_pb2 import Manifest, UpdatePart
@@ -42,7 +42,7 @@ async def take(
     with closing(spool):
         try:
             await _fill(spool, manifest, read, lanes)
-            await _screen(runner, current, spool)
+            await _check(runner, current, spool)
         except InputError:
             path.unlink()
             raise
@@ -68,15 +68,15 @@ async def _fill(spool: Spool, manifest: Manifest, read: Read, lanes: Lanes) -> N
         raise Interrupted("the part that the gateway held was of no use")
 
 
-async def _screen(runner: Runner, current: Round, spool: Spool) -> None:
+async def _check(runner: Runner, current: Round, spool: Spool) -> None:
     """The disk writes while a worker reads."""
     spool.file.flush()
-    screening = asyncio.ensure_future(
-        runner.workers.run(runner.bench.screen, spool.path, current.base)
+    checking = asyncio.ensure_future(
+        runner.workers.run(runner.bench.check, spool.path, current.base)
     )
     try:
         await asyncio.to_thread(spool.sync)
-        if fault := await screening:
+        if fault := await checking:
             raise InputError(fault)
     finally:
-        screening.cancel()
+        checking.cancel()

@@ -4,24 +4,36 @@ onnxruntime and torch are imported late, so that they stay out of the serving pr
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from safetensors import SafetensorError
 
-from fedinspect.aggregation import Weighted, fault_in, server_step, tensor_steps, velocity_layout
+from fedinspect.adequacy import Survey, survey
+from fedinspect.aggregation import (
+    Weighted,
+    as_trained,
+    fault_in,
+    parts_of,
+    server_step,
+    tensor_steps,
+    velocity_layout,
+)
 from fedinspect.contract import Contract
+from fedinspect.screening import SKETCH_SIZE, screen, trace_of
 from fedinspect.setbacks import diagnose, far_worse
-from fedinspect.shapley import members_of
+from fedinspect.task import Scoring
 from fedinspect.tensors import TensorFile, Tensors, bytes_of, encode, header_of
 from fedinspect_gateway.blobs import Blobs
-from fedinspect_gateway.rounds import Aggregated, Exported
+from fedinspect_gateway.events import Aggregated, Exported
 from fedinspect_gateway.state import Model, Release, Round, Setback, Start
 
 if TYPE_CHECKING:
     from fedinspect.evaluation import Examiner
+    from fedinspect.validation import ValidationSet
 
 
 @dataclass(frozen=True)
@@ -32,33 +44,51 @@ class Bench:
     contract: Contract
     template: str | None
 
-    def screen(self, update: Path, base: Model) -> str | None:
+    def check(self, update: Path, base: Model) -> str | None:
         try:
             tensors = TensorFile(update)
         except SafetensorError:
             return "it is not a safetensors file"
         return fault_in(self.contract.task.training, tensors, self.blobs.tensors(base.weights))
 
-    def aggregate(self, closed: Round, before: float) -> Aggregated:
-        """`before` is the quality of the round's base."""
-        model = self._store(closed, closed.updates)
-        for blob in (closed.base.weights, *(update.blob for update in closed.updates.values())):
-            self.blobs.uncache(blob)
+    def aggregate(self, closed: Round, before: float, earlier: Sequence[str]) -> Aggregated:
+        """`before` is the quality of the round's base, and `earlier` the other rounds' sketches."""
         if self.template is None:
-            return Aggregated(closed.number, model, 0.0)
-        examiner = self.examiner()
+            return Aggregated(closed.number, self._store(closed, closed.updates), 0.0)
+        read, settings = self.blobs.tensors, self.contract.task.training
+        base, updates = read(closed.base.weights), closed.updates
+        traces = {
+            company: trace_of(as_trained(settings, read(updates[company].blob), base.layout))
+            for company in sorted(updates, key=lambda company: updates[company].arrival)
+        }
+        past = np.vstack([np.zeros(SKETCH_SIZE), *(read(blob)["sketches"] for blob in earlier)])
+        screening = screen(traces, {c: update.weight for c, update in updates.items()}, past)
+        done = Aggregated(closed.number, closed.base, before)
+        if screening.scales:
+            done = self._guarded(closed.screened(screening), before)
+        result = read(done.model.weights)
+        step = trace_of({n: result[n] - old for n, old in base.items() if old.dtype.kind == "f"})
+        # A company whose update was of no use to a round may fairly send the like of it again.
+        used = traces.values() if done.model.weights != closed.base.weights else ()
+        sketches = np.array([trace.sketch for trace in (step, *used)], np.float32)
+        kept = self.blobs.put(encode({"sketches": sketches}))
+        return replace(done, screening=screening, sketches=kept)
+
+    def _guarded(self, closed: Round, before: float) -> Aggregated:
+        """The aggregate, unless it is a setback."""
+        model, examiner = self._store(closed, closed.updates), self.examiner()
 
         def others(company: str) -> list[str]:
             return [name for name in closed.updates if name != company]
 
         def quality_without(company: str) -> float:
-            return examiner.quality(self._combine(closed, others(company)))
+            return examiner.quality(self.combine(closed, others(company)))
 
         quality = examiner.quality(self.blobs.tensors(model.weights))
         if closed.base.velocity and far_worse(quality, before):
             # Momentum can overshoot, and no company should take the blame for that.
             plain = replace(closed, base=Model(closed.base.weights))
-            return replace(self.aggregate(plain, before), without_momentum=True)
+            return replace(self._guarded(plain, before), without_momentum=True)
         found = diagnose(quality, before, list(closed.updates), quality_without)
         if found is None:
             return Aggregated(closed.number, model, quality)
@@ -69,23 +99,32 @@ class Bench:
         setback = Setback(quality, found.culprit, adopted=False)
         return Aggregated(closed.number, Model(closed.base.weights), before, setback)
 
-    def utility(self, closed: Round, coalition: int) -> float:
-        companies = members_of(coalition, list(closed.updates))
-        return self.examiner().utility(self._combine(closed, companies))
-
     def export(self, model: Model) -> Exported:
         file, report = self.examiner().release(self.blobs.tensors(model.weights))
         return Exported(Release(self.blobs.put([file]), hashlib.sha256(file).hexdigest(), report))
 
+    def survey(self) -> Survey:
+        return survey(self.contract.task, self._validation().parts)
+
     def examiner(self) -> "Examiner":
         from fedinspect.evaluation import Examiner
+
+        assert self.template
+        template = self.blobs.path(self.template).read_bytes()
+        return Examiner(self.contract.task, template, self._validation())
+
+    def under(self, validation: str, scoring: Scoring) -> "Bench":
+        """With other terms than the contract's."""
+        terms = {"validation": validation, "task": self.contract.task.scored_by(scoring)}
+        return replace(self, contract=self.contract.model_copy(update=terms))
+
+    def _validation(self) -> "ValidationSet":
         from fedinspect.validation import ValidationSet
 
-        assert self.template and self.contract.validation
-        validation = ValidationSet.open(self.blobs.path(self.contract.validation))
-        return Examiner(self.contract.task, self.blobs.path(self.template).read_bytes(), validation)
+        assert self.contract.validation
+        return ValidationSet.open(self.blobs.path(self.contract.validation))
 
-    def _combine(self, closed: Round, companies: Iterable[str]) -> Tensors:
+    def combine(self, closed: Round, companies: Iterable[str]) -> Tensors:
         return server_step(self.contract.task.training, *self._inputs(closed, companies))[0]
 
     def _store(self, closed: Round, companies: Iterable[str]) -> Model:
@@ -99,13 +138,18 @@ class Bench:
                 weights.write(bytes_of(new))
                 if speed is not None:
                     speeds.write(bytes_of(speed))
-            return Model(blobs.keep(weights), blobs.keep(speeds) if moving else None)
+            model = Model(blobs.keep(weights), blobs.keep(speeds) if moving else None)
+        for blob in (closed.base.weights, *(update.blob for update in closed.updates.values())):
+            blobs.uncache(blob)
+        return model
 
     def _inputs(
         self, closed: Round, companies: Iterable[str]
     ) -> tuple[TensorFile, Tensors, Weighted]:
         read, base = self.blobs.tensors, closed.base
-        updates = [(closed.updates[c].weight, read(closed.updates[c].blob)) for c in companies]
+        chosen = [closed.updates[company] for company in companies]
+        parts = parts_of([each.weight for each in chosen], [each.scale for each in chosen])
+        updates = [(part, read(each.blob)) for part, each in zip(parts, chosen, strict=True)]
         return read(base.weights), read(base.velocity) if base.velocity else {}, updates
 
 
@@ -123,7 +167,6 @@ def prepare(blobs: Blobs, contract: Contract, earlier: list[Path]) -> Start:
         Model(blobs.put(encode(moving))),
         blobs.put(encode(frozen)) if frozen else None,
         template,
-        examiner.utility(moving),
         # An untrained head's luck is no standard to hold round 1 to.
         examiner.quality(moving) if earlier else 0.0,
     )

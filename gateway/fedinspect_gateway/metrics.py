@@ -6,7 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from fedinspect_gateway.rounds import Score, owed
+from fedinspect_gateway.events import Score
+from fedinspect_gateway.rounds import owed
 from fedinspect_gateway.tasks import Tasks
 
 

@@ -8,120 +8,56 @@ The rules:
    and either every member has answered or its deadline has passed. A refused update is an answer.
    If refusals leave it short of a quorum at its deadline, it is set aside. After the gateway was
    down or could not write, a deadline leaves some minutes for agents to come back.
-3. A closed round is aggregated, and then scored beside the next one. An aggregate that is far worse
-   than the model before it loses the update at fault, or else is set aside and pays nobody.
+3. A closed round is screened and aggregated, and then scored beside the next one. An aggregate
+   that is far worse than the model before it loses the update at fault, or else is set aside and
+   pays nobody. So is a round whose updates were all dismissed.
 4. Training ends at the last round, after `patience` rounds without a better model, or when a
    deadline passes with fewer members than a quorum. The latest round that is about as good as the
    best is released, and only the rounds up to it pay. If all were set aside, the task is cancelled.
-5. The dispute window opens when the last job is done. Once it has passed, the updates are purged.
+5. The dispute window opens when the last job is done. Within it the rounds can be scored again, as
+   advice. Once it has passed and that is done, the updates are purged.
+6. A company's weight rests on the photos that it declared when it first joined, or last before
+   round 1. It is fixed for a round when that opens.
 
 Which jobs are owed follows from the state alone. So a gateway that restarts asks `owed`, and
 an event that arrives twice or late changes nothing.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fedinspect.errors import InputError
+from fedinspect.scoring import company_limit
 from fedinspect.task import Task
-from fedinspect_gateway.state import Model, Release, Round, Setback, State, Update
+from fedinspect_gateway.events import (
+    Aggregate,
+    Aggregated,
+    Approved,
+    Cancelled,
+    Event,
+    Export,
+    Exported,
+    Job,
+    Joined,
+    Left,
+    Purge,
+    Purged,
+    Refused,
+    RescoringAsked,
+    Score,
+    Scored,
+    Submitted,
+    ValidationAdded,
+)
+from fedinspect_gateway.state import Model, Rescoring, Round, State, Update
 
-# Exact scoring runs a model for each of the 2^n coalitions.
-MAX_COMPANIES = 10
-# Aggregation holds each update's file open.
-MAX_UNSCORED_COMPANIES = 500
 # Quality differences below this are the validation set's noise.
 QUALITY_NOISE = 0.01
 GRACE_SECONDS = 600
 
 
-@dataclass(frozen=True)
-class Joined:
-    company: str
-    photos: int
-
-
-@dataclass(frozen=True)
-class Left:
-    company: str
-
-
-@dataclass(frozen=True)
-class Submitted:
-    company: str
-    round: int
-    blob: str
-
-
-@dataclass(frozen=True)
-class Refused:
-    company: str
-    round: int
-    reason: str
-
-
-@dataclass(frozen=True)
-class Aggregated:
-    round: int
-    model: Model
-    quality: float
-    setback: Setback | None = None
-    without_momentum: bool = False
-
-
-@dataclass(frozen=True)
-class Scored:
-    round: int
-    utilities: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class Exported:
-    release: Release
-
-
-class Purged:
-    pass
-
-
-class Cancelled:
-    pass
-
-
-class TimePassed:
-    pass
-
-
-Answer = Submitted | Refused
-Outcome = Aggregated | Scored | Exported | Purged
-Event = Joined | Left | Answer | Outcome | Cancelled | TimePassed
-
-
-@dataclass(frozen=True)
-class Aggregate:
-    round: int
-
-
-@dataclass(frozen=True)
-class Score:
-    round: int
-
-
-@dataclass(frozen=True)
-class Export:
-    round: int
-
-
-@dataclass(frozen=True)
-class Purge:
-    pass
-
-
-Job = Aggregate | Score | Export | Purge
-
-
 def advance(task: Task, state: State, event: Event, now: float) -> State:
     """Store the state before starting the jobs it owes. An InputError is the caller's fault."""
-    return _wind_down(task, _move_on(task, _record(state, event), now), now)
+    return _wind_down(task, _move_on(task, _record(task, state, event), now), now)
 
 
 def resume(task: Task, state: State, now: float) -> State:
@@ -136,15 +72,20 @@ def resume(task: Task, state: State, now: float) -> State:
 
 def owed(state: State) -> list[Job]:
     if state.cancelled or state.ended is not None:
-        return [Purge()] if state.expired and not state.purged else []
+        again: list[Job] = [
+            Score(each.number, occasion)
+            for occasion, rescoring in enumerate(state.rescorings, 1)
+            for each in state.ancestry
+            if each.number not in rescoring.scores
+        ]
+        return again or ([Purge()] if state.expired and not state.purged else [])
     closed = [each for each in state.rounds[: state.chosen] if each.closed]
     jobs: list[Job] = [Aggregate(each.number) for each in closed if each.result is None]
     if state.start.template is None:
         return jobs
     if state.chosen and not state.release:
         jobs.append(Export(state.chosen))
-    unscored = (each for each in closed if each.result and each.utilities is None)
-    return jobs + [Score(each.number) for each in unscored if not each.set_aside]
+    return jobs + [Score(each.number) for each in state.ancestry if each.score is None]
 
 
 def next_deadline(task: Task, state: State) -> float | None:
@@ -156,24 +97,34 @@ def next_deadline(task: Task, state: State) -> float | None:
     return None if state.rounds else state.joining_deadline
 
 
-def company_limit(scored: bool) -> int:
-    return MAX_COMPANIES if scored else MAX_UNSCORED_COMPANIES
+def check_room(task: Task, companies: int) -> None:
+    if companies > (limit := company_limit(task.scoring)):
+        raise InputError(
+            f"a task that is scored by {task.scoring.method} takes at most {limit} companies"
+        )
 
 
-def _record(state: State, event: Event) -> State:
+def check_updates_kept(state: State) -> None:
+    if state.cancelled:
+        raise InputError("this task was cancelled")
+    if state.start.template is None:
+        raise InputError("a load test is not scored")
+    if state.expired:
+        raise InputError("this task's dispute window has passed, so its updates are gone")
+
+
+def _record(task: Task, state: State, event: Event) -> State:
     def with_round(changed: Round) -> State:
         before, after = state.rounds[: changed.number - 1], state.rounds[changed.number :]
         return replace(state, rounds=(*before, changed, *after))
 
     match event:
         case Joined(company, photos) if state.members.get(company) != photos:
-            if state.training_is_over:
-                raise InputError("this task's training is over")
-            current = state.open_round.updates if state.open_round else {}
-            limit = company_limit(state.start.template is not None)
-            if len({company, *state.members, *current}) > limit:
-                raise InputError(f"a task takes at most {limit} companies")
-            return replace(state, members=state.members | {company: photos})
+            state = _admitting(task, state, company, photos)
+            if (r := state.open_round) and company not in r.weights:
+                return with_round(replace(r, weights=r.weights | {company: state.weights[company]}))
+        case Approved(company, photos):
+            return _approving(state, company, photos)
         case Left(company):
             members = {name: weight for name, weight in state.members.items() if name != company}
             expected = tuple(name for name in state.expected if name != company)
@@ -181,23 +132,26 @@ def _record(state: State, event: Event) -> State:
         case Submitted(company, number, blob) if (
             r := state.awaits(company)
         ) and r.number == number:
-            updates = r.updates | {company: Update(blob, state.members[company])}
+            updates = r.updates | {company: Update(blob, r.weights[company], len(r.updates))}
             refusals = {name: why for name, why in r.refusals.items() if name != company}
             return with_round(replace(r, updates=dict(sorted(updates.items())), refusals=refusals))
         case Refused(company, number, reason) if (
             r := state.awaits(company)
         ) and r.number == number:
             return with_round(replace(r, refusals=r.refusals | {company: reason}))
-        case Aggregated(number, model, quality, setback) if Aggregate(number) in owed(state):
-            r = replace(state.rounds[number - 1], result=model, quality=quality, setback=setback)
-            if event.without_momentum:  # so that its coalitions are scored without, too
-                r = replace(r, base=Model(r.base.weights))
-            left_out = setback.culprit if setback and setback.adopted else None
-            updates = {name: update for name, update in r.updates.items() if name != left_out}
-            set_aside = setback is not None and not setback.adopted
-            return with_round(replace(r, updates=updates, set_aside=set_aside))
-        case Scored(number, utilities) if Score(number) in owed(state):
-            return with_round(replace(state.rounds[number - 1], utilities=utilities))
+        case Aggregated(number) if Aggregate(number) in owed(state):
+            return with_round(_aggregated(state.rounds[number - 1], event))
+        case Scored(number, score, 0) if Score(number) in owed(state):
+            return with_round(replace(state.rounds[number - 1], score=score))
+        case Scored(number, score, occasion) if Score(number, occasion) in owed(state):
+            rescorings, asked = list(state.rescorings), state.rescorings[occasion - 1]
+            rescorings[occasion - 1] = replace(asked, scores=asked.scores | {number: score})
+            return replace(state, rescorings=tuple(rescorings))
+        case ValidationAdded(digest) if digest not in state.validations:
+            check_updates_kept(state)
+            return replace(state, validations=(*state.validations, digest))
+        case RescoringAsked() if state.occasion_of(event.validation, event.scoring) is None:
+            return _rescoring(task, state, event)
         case Exported(release) if state.chosen and Export(state.chosen) in owed(state):
             return replace(state, release=release)
         case Purged() if state.expired:
@@ -209,10 +163,68 @@ def _record(state: State, event: Event) -> State:
     return state
 
 
+def _admitting(task: Task, state: State, company: str, photos: int) -> State:
+    if state.training_is_over:
+        raise InputError("this task's training is over")
+    current = state.open_round.updates if state.open_round else {}
+    check_room(task, len({company, *state.members, *current}))
+    declared = state.declared.get(company, photos) if state.rounds else photos
+    return replace(
+        state,
+        members=state.members | {company: photos},
+        declared=state.declared | {company: declared},
+    )
+
+
+def _approving(state: State, company: str, photos: int) -> State:
+    """The operator can grant what a company asks for, and take nothing away."""
+    if state.training_is_over:
+        raise InputError("this task's training is over")
+    if company not in state.members:
+        raise InputError(f"{company[:100]} has not joined this task")
+    weight, asked = state.weights[company], state.members[company]
+    if not weight <= photos <= max(weight, asked):
+        raise InputError(
+            f"{company} has a weight of {weight} and declares {asked} photos: "
+            "an approval can neither lower its weight nor pass that count"
+        )
+    return replace(state, approved=state.approved | {company: photos})
+
+
+def _aggregated(closed: Round, done: Aggregated) -> Round:
+    if done.screening:
+        closed = closed.screened(done.screening)
+    setback = done.setback
+    left_out = setback.culprit if setback and setback.adopted else None
+    return replace(
+        closed,
+        # Its coalitions must be scored without momentum if it was aggregated without.
+        base=Model(closed.base.weights) if done.without_momentum else closed.base,
+        updates={name: update for name, update in closed.updates.items() if name != left_out},
+        sketches=done.sketches,
+        result=done.model,
+        quality=done.quality,
+        setback=setback,
+        set_aside=not closed.updates or (setback is not None and not setback.adopted),
+    )
+
+
+def _rescoring(task: Task, state: State, asked: RescoringAsked) -> State:
+    check_updates_kept(state)
+    if not state.finished:
+        raise InputError("this task has not finished, so it cannot be scored again yet")
+    if not 1 <= asked.validation <= len(state.validations):
+        raise InputError(f"this task's validation sets are numbered 1 to {len(state.validations)}")
+    companies = max(len(each.updates) for each in state.ancestry)
+    check_room(task.scored_by(asked.scoring), companies)
+    rescoring = Rescoring(asked.validation, asked.scoring)
+    return replace(state, rescorings=(*state.rescorings, rescoring))
+
+
 def _move_on(task: Task, state: State, now: float) -> State:
     def opening(base: Model) -> State:
         deadline = now + task.participation.deadline_hours * 3600
-        opened = Round(len(state.rounds) + 1, base, now, deadline)
+        opened = Round(len(state.rounds) + 1, base, now, deadline, state.weights)
         return replace(state, rounds=(*state.rounds, opened))
 
     quorum = task.participation.quorum
@@ -244,7 +256,9 @@ def _move_on(task: Task, state: State, now: float) -> State:
 def _ending(state: State) -> State:
     if all(each.set_aside for each in state.rounds if each.closed):
         return replace(state, cancelled=True)
-    qualities = {each.number: each.quality for each in state.rounds if each.quality is not None}
+    # A round that is set aside before any other has counted holds only the untrained model.
+    first = state.ancestry[0].number
+    qualities = {r.number: r.quality for r in state.rounds[first - 1 :] if r.quality is not None}
     good_enough = max(qualities.values()) - QUALITY_NOISE
     return replace(
         state, chosen=max(n for n, quality in qualities.items() if quality >= good_enough)

@@ -12,11 +12,23 @@ from fedinspect.contract import Contract
 from fedinspect.errors import describe
 from fedinspect.tensors import file_size
 from fedinspect_gateway import journal, rounds
+from fedinspect_gateway.events import (
+    Aggregate,
+    Event,
+    Export,
+    Job,
+    Left,
+    Purge,
+    Purged,
+    Score,
+    Scored,
+    TimePassed,
+)
 from fedinspect_gateway.home import Home
 from fedinspect_gateway.jobs import Bench
-from fedinspect_gateway.rounds import Aggregate, Event, Export, Job, Purge, Score
+from fedinspect_gateway.scorer import Scorer, batches
 from fedinspect_gateway.state import State
-from fedinspect_gateway.status import Activity, Status, setback_note, status_of
+from fedinspect_gateway.status import Activity, Status, aggregation_notes, status_of
 from fedinspect_gateway.workers import Workers
 from fedinspect_proto.envelopes import payload_of
 
@@ -70,16 +82,19 @@ class Runner:
             journal.store(self.home.database, self.task.name, before, state)
             self.state = state
             self.changes.ring()
-            if _turn(state) != _turn(before) or isinstance(event, rounds.Left):
+            if _turn(state) != _turn(before) or isinstance(event, Left):
                 self.turns.ring()
             self._follow_jobs()
         self._interrupted = False
         if (wait := (rounds.next_deadline(self.task, state) or 0) - now) > 0:
             self._set_alarm(min(wait, LONGEST_ALARM_SECONDS))
 
+    @property
+    def trouble(self) -> str | None:
+        return next(iter(self.troubles.values()), None)
+
     def status(self) -> Status:
-        trouble = next(iter(self.troubles.values()), None)
-        return status_of(self.task, self.contract_digest, self.state, self.activity, trouble)
+        return status_of(self.task, self.contract_digest, self.state, self.activity, self.trouble)
 
     @cached_property
     def update_limit(self) -> int:
@@ -116,7 +131,7 @@ class Runner:
 
     def _pass_time(self) -> None:
         try:
-            self.handle(rounds.TimePassed())
+            self.handle(TimePassed())
         except OSError as error:
             self.report("deadline", "act on a deadline", error)
             self._set_alarm(LONGEST_RETRY_SECONDS)
@@ -139,22 +154,35 @@ class Runner:
         state, workers, bench = self.state, self.workers, self.bench
         if isinstance(job, Purge):
             await asyncio.to_thread(self.blobs.keep_only, self._lasting_blobs())
-            return rounds.Purged()
+            return Purged()
         closed = state.rounds[job.round - 1]
         match job:
             case Aggregate():
-                done = await workers.run(bench.aggregate, closed, state.quality_before(job.round))
-                if done.setback:
-                    note = setback_note(job.round, done.setback)
+                earlier = [each.sketches for each in state.rounds if each.sketches]
+                before = state.quality_before(job.round)
+                done = await workers.run(bench.aggregate, closed, before, earlier)
+                dismissed = done.screening.dismissed if done.screening else {}
+                for note in aggregation_notes(job.round, dismissed, done.setback):
                     log.warning("task %s: %s", self.task.name, note)
                 return done
             case Export():
                 assert closed.result is not None
                 return await workers.run(bench.export, closed.result)
             case Score():
-                coalitions = range(1, 2 ** len(closed.updates))
-                utilities = (workers.run_later(bench.utility, closed, c) for c in coalitions)
-                return rounds.Scored(job.round, tuple(await asyncio.gather(*utilities)))
+                scorer = self._scorer(job.occasion)
+                while isinstance(found := await workers.run_later(scorer.score, closed), list):
+                    parts = batches(found, workers.count)
+                    await asyncio.gather(
+                        *(workers.run_later(scorer.measure, closed, p) for p in parts)
+                    )
+                return Scored(job.round, found, job.occasion)
+
+    def _scorer(self, occasion: int) -> Scorer:
+        bench, state = self.bench, self.state
+        if occasion:
+            asked = state.rescorings[occasion - 1]
+            bench = bench.under(state.validations[asked.validation - 1], asked.scoring)
+        return Scorer(bench, state.start.model.weights, occasion)
 
     def _lasting_blobs(self) -> set[str | None]:
         """What it takes to use the release, check it, and train on from it."""
@@ -162,7 +190,7 @@ class Runner:
         if not state.release:
             return set()
         start, release = state.start, state.release.blob
-        return {self.contract.validation, start.frozen, start.template, state.final, release}
+        return {*state.validations, start.frozen, start.template, state.final, release}
 
 
 def _turn(state: State) -> tuple[int, bool, bool]:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from fedinspect.task import Task
+from fedinspect.adequacy import Survey
+from fedinspect.task import Scoring, Task
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -28,6 +29,31 @@ class Publication(BaseModel, frozen=True):
     @property
     def upload(self) -> str:
         return self.validation or self.weights or ""
+
+
+class Upload(BaseModel, frozen=True):
+    digest: Digest
+
+
+@dataclass(frozen=True)
+class Version:
+    """Of a task's validation set. The first is the contract's, and the only one that sets pay."""
+
+    number: int
+    digest: str
+    survey: Survey
+
+
+class Approval(BaseModel, frozen=True):
+    company: str
+    photos: int
+
+
+class Terms(BaseModel, frozen=True):
+    """For scoring a task again."""
+
+    validation: int = 1
+    scoring: Scoring
 
 
 class Invitee(BaseModel, frozen=True):

@@ -1,8 +1,11 @@
 """All that a gateway remembers of one task's training. Blobs are named by their digests."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fedinspect.report import Report
+from fedinspect.scoring import RoundScore
+from fedinspect.screening import Screening, capped_weights
+from fedinspect.task import Scoring
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,8 @@ class Model:
 class Update:
     blob: str
     weight: int
+    arrival: int  # how many came before it
+    scale: float = 1.0  # under 1 if it was clipped
 
 
 @dataclass(frozen=True)
@@ -32,16 +37,22 @@ class Round:
     base: Model
     opened: float
     deadline: float
+    weights: dict[str, int]  # of the members, fixed when it opened or they joined
     updates: dict[str, Update] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     closed: bool = False
     late: tuple[str, ...] = ()  # members that had not answered when it closed
+    dismissed: dict[str, str] = field(default_factory=dict)  # updates that earn nothing, and why
+    sketches: str | None = None  # of its updates and its step, by which a replay is known
     result: Model | None = None
     quality: float | None = None
     setback: Setback | None = None
     set_aside: bool = False  # it changed nothing, and pays nobody
-    # Of coalitions 1 to 2^n - 1, over the sorted companies. The empty one is the round before.
-    utilities: tuple[float, ...] | None = None
+    score: RoundScore | None = None
+
+    def screened(self, screening: Screening) -> "Round":
+        kept = {c: replace(self.updates[c], scale=scale) for c, scale in screening.scales.items()}
+        return replace(self, updates=kept, dismissed=screening.dismissed)
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,6 @@ class Start:
     model: Model
     frozen: str | None = None  # the weights that never change
     template: str | None = None
-    utility: float = 0.0
     quality: float = 0.0
 
 
@@ -63,15 +73,28 @@ class Release:
 
 
 @dataclass(frozen=True)
+class Rescoring:
+    """The paying rounds, scored again as advice."""
+
+    validation: int  # the version
+    scoring: Scoring
+    scores: dict[int, RoundScore] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class State:
     start: Start
     expected: tuple[str, ...]
     joining_deadline: float
     inherited: dict[str, float] = field(default_factory=dict)  # values from the task continued
-    members: dict[str, int] = field(default_factory=dict)  # and their weights
+    validations: tuple[str, ...] = ()  # the versions in order; the first is the contract's
+    members: dict[str, int] = field(default_factory=dict)  # and the photos that they now declare
+    declared: dict[str, int] = field(default_factory=dict)  # on joining; leaving does not reset it
+    approved: dict[str, int] = field(default_factory=dict)  # weights that the operator has raised
     rounds: tuple[Round, ...] = ()
     chosen: int | None = None  # the round to release, once training has ended
     release: Release | None = None
+    rescorings: tuple[Rescoring, ...] = ()
     cancelled: bool = False
     ended: float | None = None  # when the last job was done, or the task cancelled
     expired: bool = False  # the dispute window has passed
@@ -89,6 +112,23 @@ class State:
     @property
     def finished(self) -> bool:
         return self.ended is not None and not self.cancelled
+
+    @property
+    def ancestry(self) -> list[Round]:
+        """The rounds that made the released model, or so far the latest one. Only they pay."""
+        return [each for each in self.rounds[: self.chosen] if each.result and not each.set_aside]
+
+    @property
+    def weights(self) -> dict[str, int]:
+        """Of the members, in a round that opens now."""
+        declared = {company: self.declared[company] for company in self.members}
+        capped = capped_weights(declared) if declared else {}
+        return {name: max(weight, self.approved.get(name, 0)) for name, weight in capped.items()}
+
+    def occasion_of(self, validation: int, scoring: Scoring) -> int | None:
+        """The number of the rescoring on these terms, if one was asked for."""
+        terms = [(each.validation, each.scoring) for each in self.rescorings]
+        return terms.index((validation, scoring)) + 1 if (validation, scoring) in terms else None
 
     def awaits(self, company: str) -> Round | None:
         current = self.open_round

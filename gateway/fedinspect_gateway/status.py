@@ -1,7 +1,7 @@
 """Where a task stands, as the operator sees it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fedinspect.task import Task
@@ -26,6 +26,7 @@ class CompanyStatus:
     photos: int = 0
     progress: float = 0.0  # through the current round
     refusal: str | None = None
+    weight: int = 0  # in the next round
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Status:
     companies: dict[str, CompanyStatus]
     released_round: int | None
     release: Release | None
-    notes: list[str]  # the latest updates that were refused or missing, and setbacks
+    notes: list[str]  # the latest updates that were refused, dismissed or missing, and setbacks
     trouble: str | None
 
 
@@ -55,7 +56,7 @@ def status_of(
         phase=phase_of(state),
         round=len(state.rounds),
         rounds=task.training.rounds,
-        scored=sum(each.utilities is not None or each.set_aside for each in state.rounds),
+        scored=sum(each.score is not None or each.set_aside for each in state.rounds),
         quorum=task.participation.quorum,
         opened=[each.opened for each in state.rounds],
         quality=[each.quality for each in state.rounds if each.quality is not None],
@@ -93,7 +94,8 @@ def companies_of(
             companies[name] = CompanyStatus("offline", photos, done)
         else:
             companies[name] = CompanyStatus("resting" if said.resting else "training", photos, done)
-    return dict(sorted(companies.items()))
+    weights = state.weights
+    return {n: replace(companies[n], weight=weights.get(n, 0)) for n in sorted(companies)}
 
 
 def notes_on(each: Round) -> list[str]:
@@ -105,10 +107,17 @@ def notes_on(each: Round) -> list[str]:
         notes.append(f"round {each.number} closed without {', '.join(each.late)}: too late")
     if each.set_aside and not each.setback:
         notes.append(f"round {each.number} had too few sound updates, so it changed nothing")
-    return [*notes, setback_note(each.number, each.setback)] if each.setback else notes
+    return notes + aggregation_notes(each.number, each.dismissed, each.setback)
 
 
-def setback_note(number: int, setback: Setback) -> str:
+def aggregation_notes(number: int, dismissed: dict[str, str], setback: Setback | None) -> list[str]:
+    notes = [
+        f"round {number} dismissed the update of {name}: {why}" for name, why in dismissed.items()
+    ]
+    return [*notes, _setback_note(number, setback)] if setback else notes
+
+
+def _setback_note(number: int, setback: Setback) -> str:
     blame = f" because of the update of {setback.culprit}" if setback.culprit else ""
     cure = "that update was left out" if setback.adopted else "the model before it was kept"
     return f"round {number} reached an AP50 of only {setback.quality:.3f}{blame}, so {cure}"

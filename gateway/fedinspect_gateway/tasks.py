@@ -13,10 +13,13 @@ from fedinspect.task import Task, checked_name
 from fedinspect_gateway import jobs, journal
 from fedinspect_gateway.blobs import Blobs
 from fedinspect_gateway.contributions import contributions_of
+from fedinspect_gateway.events import ValidationAdded
 from fedinspect_gateway.home import Home
-from fedinspect_gateway.rounds import company_limit
+from fedinspect_gateway.jobs import Bench
+from fedinspect_gateway.rounds import check_room, check_updates_kept
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.schemas import Publication
+from fedinspect_gateway.scorer import Scorer
 from fedinspect_gateway.state import Model, Start, State
 from fedinspect_gateway.workers import Workers
 from fedinspect_proto.envelopes import seal
@@ -44,11 +47,8 @@ class Tasks:
 
     async def _create(self, contract: Contract, asked: Publication) -> Runner:
         home, task, expected = self.home, asked.task, tuple(map(checked_name, asked.expected))
-        limit = company_limit(contract.validation is not None)
-        if max(len(expected), task.participation.quorum) > limit:
-            raise InputError(f"a task takes at most {limit} companies")
-        if not home.uploads.path(asked.upload).exists():
-            raise InputError("the gateway does not hold that upload: send it again")
+        check_room(task, max(len(expected), task.participation.quorum))
+        self._check_held(asked.upload)
         earlier, inherited = (
             self._legacy(self[contract.continues], task) if contract.continues else ([], {})
         )
@@ -60,15 +60,37 @@ class Tasks:
                 start = _load_test(blobs, asked.weights)
             else:
                 start = await self.workers.run_alone(jobs.prepare, blobs, contract, earlier)
+                await self._try_out(Bench(blobs, contract, start.template), start)
         except Exception:
             shutil.rmtree(blobs.folder)
             raise
         deadline = time.time() + task.participation.deadline_hours * 3600
-        state = State(start, expected, deadline, inherited)
+        state = State(start, expected, deadline, inherited, tuple(filter(None, [asked.validation])))
         envelope = seal(PURPOSE, contract.model_dump_json().encode(), home.signing_key)
         journal.create(home.database, task.name, envelope, state)
         self.runners[task.name] = Runner(home, self.workers, envelope, state)
         return self.runners[task.name]
+
+    async def add_validation(self, runner: Runner, digest: str) -> None:
+        """The same set may come twice."""
+        async with self.publishing:
+            self._check_held(digest)
+            if digest not in runner.state.validations:
+                check_updates_kept(runner.state)
+                self.home.uploads.share(digest, runner.blobs)
+                await self._try_out(
+                    runner.bench.under(digest, runner.task.scoring), runner.state.start
+                )
+                runner.handle(ValidationAdded(digest))
+            self.home.uploads.path(digest).unlink()
+
+    async def _try_out(self, bench: Bench, start: Start) -> None:
+        """A validation set that cannot be used must fail now, and not in every job to come."""
+        await self.workers.run(Scorer(bench, start.model.weights).first_evidence)
+
+    def _check_held(self, upload: str) -> None:
+        if not self.home.uploads.path(upload).exists():
+            raise InputError("the gateway does not hold that upload: send it again")
 
     def close(self) -> None:
         for runner in self.runners.values():

@@ -18,6 +18,7 @@ from fedinspect_operator.commands import (
     photos,
     simulate,
     task,
+    validation,
 )
 from fedinspect_proto.errors import ProtocolError
 
@@ -33,6 +34,7 @@ for commands in (simulate.app, inspect.app, money.app):
 app.add_typer(photos.app, name="photos")
 app.add_typer(gateway.app, name="gateway")
 app.add_typer(task.app, name="task")
+app.add_typer(validation.app, name="validation")
 app.add_typer(members.companies, name="company")
 app.add_typer(members.devices, name="device")
 app.add_typer(agent.app, name="agent")

@@ -10,12 +10,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import httpx2
 from pydantic import BaseModel, TypeAdapter
 
+from fedinspect.contract import Contract
 from fedinspect.storage import replacing
 from fedinspect.task import Task, checked_name
 from fedinspect_gateway import backup
 from fedinspect_gateway.access import Access
-from fedinspect_gateway.contributions import Contributions
-from fedinspect_gateway.schemas import Invitee, Publication, Settlement, Standing
+from fedinspect_gateway.contributions import Advice, Contributions
+from fedinspect_gateway.schemas import (
+    Approval,
+    Invitee,
+    Publication,
+    Settlement,
+    Standing,
+    Terms,
+    Upload,
+    Version,
+)
 from fedinspect_gateway.status import Status
 from fedinspect_proto import https
 from fedinspect_proto.enrolment import Role
@@ -39,12 +49,7 @@ class Operator:
         expected: Sequence[str] = (),
         continues: str | None = None,
     ) -> Status:
-        from fedinspect.validation import pack
-
-        with tempfile.TemporaryFile() as file:
-            pack(task, validation, held_out, file)
-            file.seek(0)
-            digest = self._upload(chunks_of(file))
+        digest = self._upload_validation(task, validation, held_out)
         asked = Publication(
             task=task, validation=digest, expected=tuple(expected), continues=continues
         )
@@ -68,9 +73,27 @@ class Operator:
         return self._call("GET", _route(task), Status)
 
     def watch(self, task: str) -> Iterator[Status]:
-        adapter = TypeAdapter(Status)
-        with self.http.stream("GET", f"/api/v1/{_route(task)}/watch") as response:
-            yield from map(adapter.validate_json, response.iter_lines())
+        return self._follow("GET", f"{_route(task)}/watch", Status)
+
+    def contract(self, task: str) -> Contract:
+        return self._call("GET", f"{_route(task)}/contract", Contract)
+
+    def approve(self, task: str, company: str, photos: int) -> Status:
+        approval = Approval(company=company, photos=photos)
+        return self._call("POST", f"{_route(task)}/approvals", Status, approval)
+
+    def validations(self, task: str) -> list[Version]:
+        return self._call("GET", f"{_route(task)}/validations", list[Version])
+
+    def add_validation(
+        self, task: Task, validation: "Collection", held_out: "Collection | None" = None
+    ) -> Version:
+        upload = Upload(digest=self._upload_validation(task, validation, held_out))
+        versions = self._call("POST", f"{_route(task.name)}/validations", list[Version], upload)
+        return next(version for version in versions if version.digest == upload.digest)
+
+    def rescore(self, task: str, terms: Terms) -> Iterator[Advice]:
+        return self._follow("POST", f"{_route(task)}/rescorings", Advice, terms)
 
     def cancel(self, task: str) -> Status:
         return self._call("POST", f"{_route(task)}/cancel", Status)
@@ -105,6 +128,23 @@ class Operator:
 
     def _upload(self, chunks: Iterable[bytes]) -> str:
         return str(self.http.post("/api/v1/uploads", content=chunks).json())
+
+    def _upload_validation(
+        self, task: Task, validation: "Collection", held_out: "Collection | None"
+    ) -> str:
+        from fedinspect.validation import pack
+
+        with tempfile.TemporaryFile() as file:
+            pack(task, validation, held_out, file)
+            file.seek(0)
+            return self._upload(chunks_of(file))
+
+    def _follow(
+        self, method: str, route: str, kind: type[Answer], body: BaseModel | None = None
+    ) -> Iterator[Answer]:
+        content: Any = body.model_dump_json() if body else None
+        with self.http.stream(method, f"/api/v1/{route}", content=content) as response:
+            yield from map(TypeAdapter(kind).validate_json, response.iter_lines())
 
     def _call(
         self, method: str, route: str, kind: type[Answer], body: BaseModel | None = None

@@ -16,12 +16,12 @@ from fedinspect.storage import write_whole
 from fedinspect.task import Task, checked_name
 from fedinspect_gateway.access import FILE_NAME, Access
 from fedinspect_gateway.contributions import Contributions
-from fedinspect_gateway.rounds import MAX_COMPANIES
+from fedinspect_gateway.rounds import check_room
 from fedinspect_gateway.status import Status
 from fedinspect_operator.children import Children, run_agent, run_gateway
 from fedinspect_operator.client import Operator, operating
 from fedinspect_operator.reading import read_photos
-from fedinspect_operator.reports import follow
+from fedinspect_operator.reports import follow, warn_of
 from fedinspect_operator.terminal import aside, working
 from fedinspect_proto.errors import ProtocolError
 
@@ -52,8 +52,7 @@ def simulate(
     task: Task, sites: Mapping[str, Path], validation: Path, out: Path, held_out: Path | None = None
 ) -> Iterator[Finished]:
     """Train to the end. Run again with the same inputs and `out`, it goes on where it stopped."""
-    if len(sites) > MAX_COMPANIES:
-        raise InputError(f"a task takes at most {MAX_COMPANIES} companies")
+    check_room(task, len(sites))
     task = task.changed("participation", quorum=len(sites), deadline_hours=NO_DEADLINE_HOURS)
     # Everything is read before any process starts, so that a mistake costs no time.
     photos = {checked_name(name): read_photos(folder, task) for name, folder in sites.items()}
@@ -68,6 +67,7 @@ def simulate(
             aside.print(f"Publishing {task.name} and building its first model")
             with working("publishing"):
                 operator.publish(task, scoring, held, list(sites))
+            warn_of(operator.validations(task.name)[0], scoring, held)
             write_whole(out / "inputs.sha256", _fingerprint(task, photos, [scoring, held]))
             enrolled, threads = (
                 operator.enrolled("company"),

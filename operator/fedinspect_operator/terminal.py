@@ -5,8 +5,8 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -18,7 +18,7 @@ aside = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stde
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=asdict))
+    print(json.dumps(to_jsonable_python(value)))
 
 
 def plain(text: object) -> str:

@@ -29,5 +29,4 @@ class Classifier(Network):
 
     def decode(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         whole = outputs.new_tensor([0, 0, self.side, self.side]).expand(len(outputs), 1, 4)
-        best = torch.arange(outputs.shape[1], device=outputs.device) == outputs.argmax(1)[:, None]
-        return whole, (outputs.softmax(1) * best)[:, None]
+        return whole, outputs.softmax(1)[:, None]

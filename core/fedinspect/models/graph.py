@@ -45,7 +45,10 @@ class Inspection(nn.Module):
         boxes, scores = self.network.decode(self.network(pixels))
         boxes = torch.minimum((boxes * scale).clamp(min=0), size.repeat(1, 2))
         boxes, scores, labels = best_boxes(boxes[0], scores[0])
-        scene = Scene(boxes[None], labels[None], (scores > self.thresholds[labels])[None])
+        kept = scores > self.thresholds[labels]
+        if self.task.kind == "classification":
+            kept = kept & (torch.arange(len(kept)) == 0)
+        scene = Scene(boxes[None], labels[None], kept[None])
         judged = judge(self.task, scene, torch)
         dark, blurred = photo_faults(pixels, size[0] / scale)
         cut = companion_out_of_frame(self.task, scene, judged.findings, size, torch)[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
@@ -40,12 +40,18 @@ class Description(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """The graph's outputs, with photos on the first axis and the most confident boxes first."""
+class Detections:
+    """Photos are on the first axis, and the most confident boxes first."""
 
     boxes: NDArray[np.float32]
     scores: NDArray[np.float32]
     labels: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Outputs(Detections):
+    """All the graph's outputs."""
+
     kept: NDArray[np.bool_]
     verdict: NDArray[np.int64]
     findings: NDArray[np.bool_]
@@ -56,6 +62,7 @@ class Outputs:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in OUTPUTS))
 
 
+Inputs = dict[str, NDArray[Any]]
 INPUTS = ["image", "size"]
 OUTPUTS = [field.name for field in fields(Outputs)]
 
@@ -64,11 +71,8 @@ class Detector:
     """One ONNX file. Each call uses one core, and calls may overlap."""
 
     def __init__(self, model: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 3
         try:
-            self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            self.session = session_of(model)
             metadata = self.session.get_modelmeta().custom_metadata_map
             self.description = Description.model_validate_json(metadata.get(METADATA_KEY, ""))
         except (failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail):
@@ -77,9 +81,19 @@ class Detector:
             raise InputError("it is an ONNX file, but not one that fedinspect exported") from None
 
     def __call__(self, image: Image.Image, size: tuple[int, int]) -> Outputs:
-        """Inspect an upright photo of `size`, given with its longer side at the input size."""
-        side = self.description.input_size
-        canvas = np.full((1, side, side, 3), PADDING, np.uint8)
-        canvas[0, : image.height, : image.width] = np.asarray(image)
-        inputs = dict(zip(INPUTS, (canvas, np.array([size], np.float32)), strict=True))
+        inputs = inputs_of(image, size, self.description.input_size)
         return Outputs(*self.session.run(OUTPUTS, inputs))
+
+
+def session_of(model: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def inputs_of(image: Image.Image, size: tuple[int, int], side: int) -> Inputs:
+    """For an upright photo of `size`, given with its longer side at the input size."""
+    canvas = np.full((1, side, side, 3), PADDING, np.uint8)
+    canvas[0, : image.height, : image.width] = np.asarray(image)
+    return dict(zip(INPUTS, (canvas, np.array([size], np.float32)), strict=True))

@@ -44,3 +44,13 @@ class Collection:
     duplicates: tuple[Duplicate, ...]
     labelled: tuple[bool, ...]  # for each class of the task: does this company label it?
     declared: bool  # whether it said so itself
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The photos of a validation set."""
+
+    scoring: tuple[Photo, ...]
+    held_out: tuple[Photo, ...]
+    copies: int = 0  # that were left out
+    look_alikes: tuple[tuple[str, str], ...] = ()  # digests of photos that are almost the same

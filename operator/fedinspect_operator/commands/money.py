@@ -1,4 +1,4 @@
-"""`fedinspect contributions` and `fedinspect settle`"""
+"""`fedinspect contributions`, `rescore` and `settle`"""
 
 from typing import Annotated
 
@@ -11,14 +11,51 @@ app = Typer()
 
 @app.command()
 def contributions(task: TaskName, gateway: Gateway = GATEWAY_HOME, as_json: Json = False) -> None:
-    """Each company's Shapley value and share."""
+    """Each company's value and share, and each round's best coalition."""
     from fedinspect_operator.client import operating
-    from fedinspect_operator.reports import print_contributions
+    from fedinspect_operator.reports import print_contributions, print_rounds
     from fedinspect_operator.terminal import print_json
 
     with operating(gateway) as operator:
         earned = operator.contributions(task)
-    (print_json if as_json else print_contributions)(earned)
+    if as_json:
+        print_json(earned)
+    else:
+        print_rounds(earned)
+        print_contributions(earned)
+
+
+@app.command()
+def rescore(
+    task: TaskName,
+    validation: Annotated[int, Option(metavar="VERSION", help="From `validation list`.")] = 1,
+    method: Annotated[str | None, Option(help="interpolation, mr, tmr, gtg or wt.")] = None,
+    utility: Annotated[str | None, Option(help="ranking, macro_f1, f1 or value.")] = None,
+    budget: Annotated[int | None, Option(help="Coalitions to evaluate in a round.")] = None,
+    tolerance: Annotated[float | None, Option(help="Spend until shares are this close.")] = None,
+    gateway: Gateway = GATEWAY_HOME,
+    as_json: Json = False,
+) -> None:
+    """Score a finished task again from its stored updates. This is advice, and changes no pay."""
+    from fedinspect.task import Scoring
+    from fedinspect_gateway.schemas import Terms
+    from fedinspect_operator.client import operating
+    from fedinspect_operator.reports import follow_advice, print_advice
+    from fedinspect_operator.terminal import print_json
+
+    with operating(gateway) as operator:
+        signed = operator.contract(task).task
+        if method not in (None, signed.scoring.method):  # the other settings were for that one
+            signed = signed.scored_by(Scoring(utility=signed.scoring.utility))
+        asked = signed.changed(
+            "scoring", method=method, utility=utility, budget=budget, tolerance=tolerance
+        )
+        terms = Terms(validation=validation, scoring=asked.scoring)
+        advice, paid = follow_advice(operator.rescore(task, terms)), operator.contributions(task)
+    if as_json:
+        print_json(advice)
+    else:
+        print_advice(advice, paid)
 
 
 @app.command()

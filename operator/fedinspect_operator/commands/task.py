@@ -84,6 +84,7 @@ def _publish(
     from fedinspect.task import load_task
     from fedinspect_operator.client import operating
     from fedinspect_operator.reading import read_photos
+    from fedinspect_operator.reports import warn_of
     from fedinspect_operator.terminal import output, print_json, working
 
     task, expected = load_task(file), list(dict.fromkeys(expected))
@@ -92,6 +93,7 @@ def _publish(
         photos = read_photos(validation, task), read_photos(held_out, task) if held_out else None
         with working("building the first model"):
             status = operator.publish(task, *photos, expected, earlier)
+        warn_of(operator.validations(task.name)[0], *photos)
         newcomers = [name for name in expected if name not in enrolled]
         invitations = {name: operator.invite("company", name, task=task.name) for name in newcomers}
     if as_json:
@@ -135,6 +137,21 @@ def status(
     else:
         for each in statuses:
             print_status(each)
+
+
+@app.command()
+def approve(
+    task: TaskName,
+    company: str,
+    photos: Annotated[int, Option(help="Its new weight, up to the count that it now declares.")],
+    gateway: Gateway = GATEWAY_HOME,
+) -> None:
+    """Raise a company's weight past the cap, or past its count on joining."""
+    from fedinspect_operator.client import operating
+
+    with operating(gateway) as operator:
+        operator.approve(task, company, photos)
+    print(f"{company} has a weight of {photos} in the rounds that open from now on.")
 
 
 @app.command()
