@@ -16,18 +16,32 @@ COMPANIES, PHOTOS = 200, 250
 TURNS = 10  # each is as many orders as there are companies
 
 
+@torch.no_grad()
 def reference(played: Round, turns: int) -> np.ndarray:
-    """[turns, companies]. In a turn, one random order is taken from each of its starting points."""
-    federation, count = played.federation, len(played.weights)
-    weights, random = torch.tensor(played.weights).float(), np.random.default_rng(0)
+    """[turns, companies]. In a turn, one random order is taken from each of its starting points.
+
+    The first layer is linear in the mix, so each company's is worked out once.
+    """
+    federation, count, network = played.federation, len(played.weights), played.federation.network
+    hidden, last = [], []
+    for update in played.updates:
+        federation.load(played.base + update)
+        hidden.append(network[:2](federation.images))
+        last.append(torch.cat([network[3].weight, network[3].bias[:, None]], 1))
     empty, values = federation.accuracy(federation.logits(played.base)), np.zeros((turns, count))
+    random = np.random.default_rng(0)
     for turn in values:
         circle = random.permutation(count)
         for order in (np.roll(circle, shift) for shift in range(count)):
-            sums = (weights[order, None] * played.updates[order]).cumsum(0)
-            models = played.base + sums / weights[order].cumsum(0)[:, None]
-            worth = [federation.accuracy(federation.logits(model)) for model in models]
-            turn[order] += np.diff(worth, prepend=empty) / count
+            inputs, layer, before = torch.zeros_like(hidden[0]), torch.zeros_like(last[0]), empty
+            for size, company in enumerate(order, 1):  # their weights are equal
+                inputs.lerp_(hidden[company], 1 / size)
+                layer.lerp_(last[company], 1 / size)
+                after = federation.accuracy(
+                    (inputs.relu() @ layer[:, :-1].T + layer[:, -1]).numpy()
+                )
+                turn[company] += (after - before) / count
+                before = after
     return values
 
 

@@ -97,14 +97,14 @@ class Federation:
 
     @torch.no_grad()
     def logits(self, weights: Tensor) -> np.ndarray:
-        self._load(weights)
+        self.load(weights)
         return torch.cat([self.network(part) for part in self.images.split(500)]).numpy()
 
     def accuracy(self, logits: np.ndarray) -> np.ndarray:
         return (logits.argmax(-1) == self.labels).mean(-1)
 
     def _trained(self, base: Tensor, company: int, number: int) -> Tensor:
-        self._load(base)
+        self.load(base)
         images, labels = self.shares[company]
         optimiser = torch.optim.SGD(self.network.parameters(), 0.02, momentum=0.5)
         order = np.random.default_rng([self.seed, company, number]).permutation(len(labels))
@@ -118,7 +118,7 @@ class Federation:
         return torch.cat([each.detach().flatten() for each in self.network.parameters()])
 
     @torch.no_grad()
-    def _load(self, weights: Tensor) -> None:
+    def load(self, weights: Tensor) -> None:
         parameters = list(self.network.parameters())
         parts = weights.split([each.numel() for each in parameters])
         for parameter, part in zip(parameters, parts, strict=True):

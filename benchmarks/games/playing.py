@@ -24,6 +24,8 @@ from fedinspect_gateway.state import Round, State
 from games.sites import Site
 
 FIRST_NOISE = 0.005  # about the size of a weight's change in an honest first round
+# As parts of the last step: enough not to be dismissed as a replay, or as next to nothing.
+ECHO_NOISE, IDLE_NOISE = 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -101,13 +103,14 @@ def _update(task: Task, name: str, site: Site, photos: Collection, so_far: Playe
     update = {key: np.zeros_like(array) for key, array in base.items()}
     if site.sends == "zeros":
         return update
-    if site.sends == "echo" or (site.sends == "echo later" and number > 1):
+    if site.sends == "echo" or (site.sends == "noise later" and number > 1):
         random = np.random.default_rng([task.training.seed, number, *name.encode()])
         before = read(state.rounds[max(0, number - 2)].base.weights)
         for key in trained:
             step = base[key] - before[key]
             noise = random.normal(0, np.sqrt(np.mean(step**2)) or FIRST_NOISE, step.shape)
-            update[key] = (step + site.noise * noise).astype(step.dtype)
+            sent = step + ECHO_NOISE * noise if site.sends == "echo" else IDLE_NOISE * noise
+            update[key] = sent.astype(step.dtype)
         return update
     honest = train_round(task, photos, base | dict(read(state.start.frozen)), number, name)
     scale = 10 if site.sends == "tenfold" else 1

@@ -19,8 +19,7 @@ class Site:
     hazards: float = 0.2  # the share of its photos
     photos: int = 400
     labels: str = "true"  # or "careless", or "fake"
-    sends: str = "update"  # or "zeros", "tenfold", "echo" of the last step, or "echo later"
-    noise: float = 0.5  # on an echo, as a part of the step's size
+    sends: str = "update"  # or "zeros", "tenfold", "echo", or "noise later"
     rounds: range = range(1, 10_000)
 
 
@@ -37,7 +36,7 @@ CHEATS = {
     "twin-a": Site(),
     "twin-b": Site(),
     "quitter": Site(rounds=range(1, 2)),
-    "idler": Site(sends="echo later"),
+    "idler": Site(sends="noise later"),
     "scaler": Site(sends="tenfold"),
     "latecomer": Site(0.5, rounds=range(3, 10_000)),
     "echo": Site(sends="echo"),

@@ -16,11 +16,11 @@ from harness import at_most, cached
 from trainings import task_for
 
 SEED = 1
-PHOTOS = 80  # MR runs 2,046 models on each
+PHOTOS = 60  # MR runs 2,046 models on each
 
 
 def trained(given: Namespace) -> Played:
-    task = task_for("hardhat", "quick", given).with_training(rounds=2, seed=SEED)
+    task = task_for("hardhat", "quick", given).with_training(rounds=2, local_epochs=0.4, seed=SEED)
     photos = both_validations(task)
     parts = split(task, photos.photos)
     scoring = replace(photos, photos=parts.scoring[: 12 if given.quick else PHOTOS])
