@@ -8,13 +8,21 @@ from numpy.typing import NDArray
 from fedinspect.models.runtime import Detections
 from fedinspect.photos.records import Photo
 from fedinspect.task import FieldConditions
+from fedinspect.tensors import Array
 
 
-def macro_f1(truth: NDArray[np.int64], answers: NDArray[np.int64]) -> float:
+def f1(actual: Array, said: Array, weights: Array) -> Array:
+    """`said` may hold several models' answers, and `weights` several columns for the photos."""
+    return np.asarray(2 * ((actual & said) @ weights) / (actual @ weights + said @ weights))
+
+
+def weighted_macro_f1(truth: Array, answers: Array, weights: Array) -> Array:
     """The mean F1 over the categories that occur in the truth."""
-    categories = np.unique(truth)[:, None]
-    actual, said = truth == categories, answers == categories
-    return float(np.mean(2 * (actual & said).sum(1) / (actual.sum(1) + said.sum(1))))
+    return np.asarray(np.mean([f1(truth == c, answers == c, weights) for c in np.unique(truth)], 0))
+
+
+def macro_f1(truth: Array, answers: Array) -> float:
+    return float(weighted_macro_f1(truth, answers, np.ones(len(truth))))
 
 
 def expected_cost(

@@ -8,12 +8,13 @@ then under fixed random weights for them, which shows how much is the luck of th
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fedinspect import thresholds
 from fedinspect.hazards import HAZARDOUS, VERDICTS
-from fedinspect.metrics import ious
+from fedinspect.metrics import f1, ious, weighted_macro_f1
 from fedinspect.models.runtime import Detections
 from fedinspect.photos.records import Photo
 from fedinspect.pricing import price_of
@@ -83,18 +84,12 @@ class Ranking(Utility):
 
     def __call__(self, evidence: Array) -> Array:
         hits, strays = np.split(evidence, [len(self.labels)], 1)
-        by_class = np.split(strays, len(self.shown), 1)
+        strays = strays.reshape(len(evidence), len(self.shown), -1)
         grades = np.zeros((len(evidence), self.weights.shape[1]))
-        for label, importance, its_strays in zip(
-            self.shown, self.importance, by_class, strict=True
-        ):
+        for place, label in enumerate(self.shown):
             own = self.labels == label
-            grades += importance * np.array(
-                [
-                    self._precision(self.rows[own], *e)
-                    for e in zip(hits[:, own], its_strays, strict=True)
-                ]
-            )
+            each = map(partial(self._precision, self.rows[own]), hits[:, own], strays[:, place])
+            grades += self.importance[place] * np.array(list(each))
         return grades
 
     def _precision(self, rows: Array, hits: Array, strays: Array) -> Array:
@@ -145,8 +140,7 @@ class Answers(Utility):
 
 class MacroF1(Answers):
     def grade(self, answers: Array, weights: Array) -> Array:
-        each = [_f1(self.truth == c, answers == c, weights) for c in np.unique(self.truth)]
-        return np.asarray(np.mean(each, 0))
+        return weighted_macro_f1(self.truth, answers, weights)
 
 
 class PlainF1(Answers):
@@ -156,7 +150,7 @@ class PlainF1(Answers):
         return [PLAIN_THRESHOLD] * len(self.task.classes)
 
     def grade(self, answers: Array, weights: Array) -> Array:
-        return _f1(self.hazards, np.isin(answers, self.alarming), weights)
+        return f1(self.hazards, np.isin(answers, self.alarming), weights)
 
 
 class BusinessValue(Answers):
@@ -172,10 +166,6 @@ class BusinessValue(Answers):
             for cost, kind in ((misses, self.hazards), (alarms, ~self.hazards))
         )
         return np.asarray(1 - lost / min(misses, alarms))
-
-
-def _f1(actual: Array, said: Array, weights: Array) -> Array:
-    return np.asarray(2 * ((actual & said) @ weights) / (actual @ weights + said @ weights))
 
 
 UTILITIES: dict[str, type[Utility]] = {

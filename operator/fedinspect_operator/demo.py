@@ -15,8 +15,8 @@ from fedinspect.task import Task
 from fedinspect_inspector.courier import deliver
 from fedinspect_inspector.inspection import inspect_folder, load_detector
 from fedinspect_inspector.outbox import Outbox
+from fedinspect_operator.accounts import print_contributions, print_revenue
 from fedinspect_operator.reading import read_photos
-from fedinspect_operator.reports import print_contributions, print_revenue
 from fedinspect_operator.scenes import draw_folder
 from fedinspect_operator.simulation import Finished, simulate
 from fedinspect_operator.terminal import output

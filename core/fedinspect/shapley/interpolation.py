@@ -99,7 +99,8 @@ def interpolate(
     if game.everyone <= (min(usual, budget) if enough else budget):
         return exact(game)
     # One evaluation is kept for the coalition that looks best.
-    most = min(budget, MAX_EVALUATIONS) - 1
+    cap = min(budget, MAX_EVALUATIONS)
+    most = cap - 1 if cap < game.everyone else game.everyone
     spent = min(usual - 1, most) if enough else most
     study = Study(game, weights, seed)
     study.extend((count + 1 + spent) // 2)
@@ -117,7 +118,7 @@ class Study:
     """The coalitions measured so far, and the surrogate that is fitted to them."""
 
     def __init__(self, game: Game, weights: Array, seed: int) -> None:
-        self.game, self.weights, self.seed = game, weights, seed
+        self.game, self.weights, self.random = game, weights, np.random.default_rng(seed)
         self.measured = [1 << company for company in range(game.count)]
         _, whole, *singles = game.measure([0, game.everyone, *self.measured])
         self.shape, self.origin = whole.shape, _flat([whole])[0]
@@ -125,11 +126,10 @@ class Study:
         self.surrogate = Surrogate(
             Kernel.from_singles(self._products()), self._points(self.measured)
         )
-        self.guide = next(self._plans())
 
     def extend(self, total: int) -> None:
         """Measure the most telling coalitions, up to this many, and fit the surrogate anew."""
-        targets, coefficients = self._unknown(self.guide)
+        targets, coefficients = self._unknown(next(self._plans()))
         wanted = min(total - 1 - len(self.measured), len(targets))
         chosen = self.surrogate.most_telling(coefficients, self._points(targets), wanted)
         fresh = [targets[index] for index in chosen]
@@ -160,16 +160,17 @@ class Study:
         inner = slice(self.game.count, None)
         blends, variances = (part[inner] for part in self.surrogate.left_out())
         misses = self._utilities(blends)[:, 0] - [self.game(c)[0] for c in self.measured[inner]]
-        targets, coefficients = self._unknown(self.guide)
+        targets, coefficients = self._unknown(next(self._plans()))
         spread = self.surrogate.covariances(coefficients, self._points(targets)) * coefficients
         return np.asarray(spread.sum(1).clip(0) * (misses**2).sum() / variances.sum())
 
     def _plans(self) -> Iterator[Plan]:
-        count, random = self.game.count, np.random.default_rng(self.seed)
+        """Fresh samples each time: one that chose what to measure would flatter the result."""
+        count = self.game.count
         if count <= MAX_ENUMERATED:
             yield whole_plan(count)
         else:
-            yield from (sampled_plan(count, random) for _ in range(SAMPLES))
+            yield from (sampled_plan(count, self.random) for _ in range(SAMPLES))
 
     def _unknown(self, plan: Plan) -> tuple[list[int], Array]:
         places = [i for i, c in enumerate(plan.coalitions) if c not in self.game.known]

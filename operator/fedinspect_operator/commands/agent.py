@@ -119,7 +119,7 @@ def accept(
 
 @app.command()
 def leave(task: TaskName, home: Home = AGENT_HOME) -> None:
-    """Stop training for a task. What the company has earned stands."""
+    """Stop training for a task. Its value vests only by the rounds that it has served."""
     from fedinspect_agent import commitments
 
     commitments.leave(home, _connect(home, None), task)
@@ -129,7 +129,7 @@ def leave(task: TaskName, home: Home = AGENT_HOME) -> None:
 @app.command()
 def earnings(task: TaskName, home: Home = AGENT_HOME, as_json: Json = False) -> None:
     """This company's own value, share and pay in a finished task."""
-    from fedinspect_operator.reports import money
+    from fedinspect_operator.accounts import money
     from fedinspect_operator.terminal import print_json
 
     own = _connect(home, None).earnings(task)

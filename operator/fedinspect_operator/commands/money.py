@@ -12,8 +12,8 @@ app = Typer()
 @app.command()
 def contributions(task: TaskName, gateway: Gateway = GATEWAY_HOME, as_json: Json = False) -> None:
     """Each company's value and share, and each round's best coalition."""
+    from fedinspect_operator.accounts import print_contributions, print_rounds
     from fedinspect_operator.client import operating
-    from fedinspect_operator.reports import print_contributions, print_rounds
     from fedinspect_operator.terminal import print_json
 
     with operating(gateway) as operator:
@@ -39,8 +39,8 @@ def rescore(
     """Score a finished task again from its stored updates. This is advice, and changes no pay."""
     from fedinspect.task import Scoring
     from fedinspect_gateway.schemas import Terms
+    from fedinspect_operator.accounts import follow_advice, print_advice
     from fedinspect_operator.client import operating
-    from fedinspect_operator.reports import follow_advice, print_advice
     from fedinspect_operator.terminal import print_json
 
     with operating(gateway) as operator:
@@ -66,8 +66,8 @@ def settle(
     as_json: Json = False,
 ) -> None:
     """Divide the revenue since the last settlement. A preview, unless --close is given."""
+    from fedinspect_operator.accounts import print_contributions, print_revenue
     from fedinspect_operator.client import operating
-    from fedinspect_operator.reports import print_contributions, print_revenue
     from fedinspect_operator.terminal import print_json
 
     with operating(gateway) as operator:

@@ -36,7 +36,8 @@ def simulate(
     """Run a gateway and an agent for each site on this machine. Run it again to resume."""
     from fedinspect.task import load_task
     from fedinspect_operator import simulation
-    from fedinspect_operator.reports import print_contributions, print_release
+    from fedinspect_operator.accounts import print_contributions
+    from fedinspect_operator.reports import print_release
     from fedinspect_operator.terminal import print_json
 
     task = load_task(file).with_training(rounds=rounds, seed=seed)
