@@ -27,7 +27,12 @@ def score_of(before, **gains):
     """Of a round in which each company adds the same to any coalition."""
     table = [before + sum(members_of(c, gains.values())) for c in range(2 ** len(gains))]
     return RoundScore(
-        list(gains), list(gains.values()), [0.0] * len(gains), [], dict(enumerate(table))
+        list(gains),
+        [100] * len(gains),
+        list(gains.values()),
+        [0.0] * len(gains),
+        [],
+        dict(enumerate(table)),
     )
 
 

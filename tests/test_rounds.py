@@ -148,6 +148,46 @@ def test_what_was_learnt_is_released_when_too_few_companies_remain():
     assert not run.state.awaits("c")
 
 
+@pytest.mark.parametrize(("revoked", "served"), [(False, 1 / 8), (True, 1)])
+def test_ending_a_task_by_leaving_does_not_pay(revoked, served):
+    run = Run(rounds=8)
+    run.play_round(0.5)
+    run(Scored(1, score_of(0, a=0.2, b=0.2, c=0.2)))
+    run(Left("a", revoked)), run(Left("b", revoked))
+    run.now = HOUR
+    run(TimePassed())
+    assert [each.served for each in contributions_of(run.state).companies.values()] == [
+        served,
+        served,
+        1,
+    ]
+
+
+def test_revoking_a_company_takes_none_of_its_value():
+    run = Run("abcd", rounds=4)
+    run.play_round(0.5, "abcd")
+    run(Scored(1, score_of(0, a=0.2, b=0.2, c=0.2, d=0.2)))
+    for event in (Left("c"), Left("c", revoked=True), Left("d", revoked=True)):
+        run(event)
+    for number in (2, 3, 4):
+        run.play_round(0.5, "ab")
+        run(Scored(number, score_of(0.8, a=0, b=0)))
+    assert [each.served for each in contributions_of(run.state).companies.values()] == [
+        1,
+        1,
+        0.25,
+        1,
+    ]
+
+
+def test_falling_silent_until_revoked_is_quitting():
+    run = Run(rounds=3)
+    run.play_round(0.5)
+    run.now = HOUR
+    run(Left("c", revoked=True))
+    assert not run.state.revoked and not run.state.open_round.excused
+
+
 def test_training_stops_early_and_only_the_released_rounds_pay():
     run = Run(rounds=10, patience=3)
     for number, quality in enumerate((0.5, 0.8, 0.795, 0.7), 1):

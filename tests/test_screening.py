@@ -16,10 +16,14 @@ def update(seed, scale=1.0, common=1.0):
     return {"w": np.float32(scale * (own + common * COMMON)), "bn.running_var": np.float32([1e4])}
 
 
+def traced(tensors):
+    return trace_of(tensors.items(), secret=5)
+
+
 def screened(past=(), weights=(), **updates):
-    sketches = np.reshape([trace_of(each).sketch for each in past], (-1, SKETCH_SIZE))
-    traces = {name: trace_of(each) for name, each in updates.items()}
-    return screen(traces, dict.fromkeys(updates, 100) | dict(weights), sketches)
+    sketches = np.reshape([traced(each).sketch for each in past], (-1, SKETCH_SIZE))
+    traces = {name: traced(each) for name, each in updates.items()}
+    return screen(traces, dict.fromkeys(updates, 100) | dict(weights), sketches, 1e-3)
 
 
 def test_weights_are_capped_at_three_times_the_median():
@@ -36,7 +40,7 @@ def test_honest_updates_pass_all_but_untouched():
 def test_scaling_up_gains_nothing(scale):
     updates = {"a": update(1), "b": update(2), "c": update(3), "cheat": update(4, scale)}
     found = screened(**updates)
-    norms = {name: found.scales[name] * trace_of(each).norm for name, each in updates.items()}
+    norms = {name: found.scales[name] * traced(each).norm for name, each in updates.items()}
     assert norms["cheat"] == pytest.approx(norms["a"], rel=0.02)
 
 
@@ -68,5 +72,5 @@ def test_zeros_replays_and_copies_are_dismissed():
 
 
 def test_a_majority_of_zeros_does_not_clip_the_one_who_works():
-    assert screened(a=update(1), b=update(2, 0), c=update(3, 0)).scales == {"a": 1}
+    assert screened(a=update(1), b=update(2, 0), c=update(3, 1e-20)).scales == {"a": 1}
     assert not screened(a=update(1, 0)).scales

@@ -7,6 +7,7 @@ from PIL import Image
 from federation import scenes
 from fedinspect import thresholds
 from fedinspect.adequacy import survey
+from fedinspect.errors import InputError
 from fedinspect.evaluation import Examiner
 from fedinspect.hazards import HAZARDOUS, Scene, judge
 from fedinspect.metrics import macro_f1
@@ -95,6 +96,16 @@ def test_business_value_follows_the_prices():
     silent = 0.05 * -48 + 0.95 * 12
     value = graded("value", found, PETS, photos)[0]
     assert value == pytest.approx((earned - silent) / (12 - silent))
+
+
+def test_a_classifier_that_has_learnt_nothing_ranks_at_chance():
+    photos = [Photo("", "", 9, 9, (Box(i % 3, (0, 0, 9, 9)),)) for i in range(30)]
+    found = Detections(
+        np.tile([0, 0, 9, 9], (30, 3, 1)), np.full((30, 3), 1 / 3), np.tile(range(3), (30, 1))
+    )
+    assert graded("ranking", found, PETS, photos)[0] == pytest.approx(1 / 3)
+    with pytest.raises(InputError, match="both hazardous and other"):
+        UTILITIES["value"](PETS, photos[:2])
 
 
 def test_resamples_spread_as_other_validation_sets_would():

@@ -25,16 +25,25 @@ def test_rounds_that_each_gain_are_simply_summed():
     )
 
 
-def test_rounds_that_gain_nothing_never_wear_a_value_away():
-    wobble = [{"odd": -0.02, "usual": 0.025}, {"odd": -0.02, "usual": 0.015}]
+@pytest.mark.parametrize("swing", [0.005, 0.025, 0.1])
+def test_rounds_that_gain_nothing_never_wear_a_value_away(swing):
+    wobble = [{"odd": -0.02, "usual": 0.02 - swing}, {"odd": -0.02, "usual": 0.02 + swing}]
     short, long = (values({"odd": 0.3, "usual": 0.4}, *wobble * times) for times in (1, 500))
     assert short == pytest.approx(long) and long["odd"] > 0.29
 
 
-def test_only_records_and_falls_matter():
-    gains = [0.5, 0.01, -0.01, 0.01, -0.2, 0.19, 0.5]
+def test_only_records_matter():
+    gains = [0.5, 0.01, -0.01, 0.01, -0.03, -0.17, 0.19, -0.19, 0.5]
     found = importances(rounds(*({"a": gain} for gain in gains)))
-    assert found == pytest.approx([1, 0.5, 0, 0, 1, 0, 1])
+    assert found == pytest.approx([1, 0.5, 0, 0, 0.5, 1, 0, 0, 1])
+
+
+def test_declaring_next_to_no_photos_earns_next_to_nothing():
+    score = replace(
+        score_of(0, a=0.2, b=0.2, c=0.2, small=0.2, shy=0.2), weights=[900, 900, 900, 300, 3]
+    )
+    earned = {name: vested.value for name, vested in vest([score]).items()}
+    assert (earned["small"], 100 * earned["shy"]) == pytest.approx((earned["a"], earned["a"]))
 
 
 def test_quitting_keeps_one_part_in_as_many_as_there_are_rounds():

@@ -20,6 +20,7 @@ class RoundScore:
     """An Estimate as it is stored. Numbers are in the order of `companies`, as are mask bits."""
 
     companies: list[str]
+    weights: list[int]
     values: list[float]
     errors: list[float] | None
     resampled: list[list[float]]
@@ -40,7 +41,14 @@ def score_round(
     found = _estimate(task, game, np.array([*weights.values()], float), number, first_utility)
     errors = None if found.errors is None else found.errors.tolist()
     resampled = found.resampled.round(6).tolist()
-    return RoundScore(list(weights), found.values.tolist(), errors, resampled, found.utilities)
+    return RoundScore(
+        list(weights),
+        [*weights.values()],
+        found.values.tolist(),
+        errors,
+        resampled,
+        found.utilities,
+    )
 
 
 def company_limit(settings: Scoring) -> int:

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from fedinspect import thresholds
+from fedinspect.errors import InputError
 from fedinspect.hazards import HAZARDOUS, VERDICTS
 from fedinspect.metrics import f1, ious, weighted_macro_f1
 from fedinspect.models.runtime import Detections
@@ -97,7 +98,8 @@ class Ranking(Utility):
         ahead = np.searchsorted(-strays[rivals], -hits[order], "right")
         wrong = np.pad(self.weights[rivals[: ahead[-1]] // self.strays].cumsum(0), ((1, 0), (0, 0)))
         weights = self.weights[rows[order]]
-        right = weights.cumsum(0)
+        # Equal scores pass a threshold together, as all do in a classifier that has learnt nothing.
+        right = weights.cumsum(0)[np.searchsorted(-hits[order], -hits[order], "right") - 1]
         strength = (hits[order] / FAINT).clip(0, 1)
         return np.asarray(strength @ (weights * right / (right + wrong[ahead])) / right[-1])
 
@@ -111,7 +113,6 @@ class Answers(Utility):
         named = {name for hazard in task.hazards for name in hazard.present}
         alarming = [i for i, name in enumerate(task.classes) if name in named]
         self.alarming = alarming if task.kind == "classification" else [HAZARDOUS]
-        self.hazards = np.isin(self.truth, self.alarming)
 
     @abstractmethod
     def grade(self, answers: Array, weights: Array) -> Array: ...
@@ -143,7 +144,19 @@ class MacroF1(Answers):
         return weighted_macro_f1(self.truth, answers, weights)
 
 
-class PlainF1(Answers):
+class Alarms(Answers):
+    """A grade that asks only whether the answer was a hazard."""
+
+    def __init__(self, task: Task, photos: Sequence[Photo]) -> None:
+        super().__init__(task, photos)
+        self.hazards = np.isin(self.truth, self.alarming)
+        if self.hazards.all() or not self.hazards.any():
+            raise InputError(
+                f"the utility {task.scoring.utility} needs both hazardous and other photos"
+            )
+
+
+class PlainF1(Alarms):
     """The paper's: F1 of the hazardous verdict, at a fixed threshold."""
 
     def thresholds(self, found: Detections) -> Sequence[float]:
@@ -153,7 +166,7 @@ class PlainF1(Answers):
         return f1(self.hazards, np.isin(answers, self.alarming), weights)
 
 
-class BusinessValue(Answers):
+class BusinessValue(Alarms):
     """What answers earn in the field: 0 for the better of always and never raising an alarm."""
 
     def grade(self, answers: Array, weights: Array) -> Array:

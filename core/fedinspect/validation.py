@@ -95,10 +95,6 @@ def _check(task: Task, parts: Parts, folder: Path) -> None:
         raise InputError(f"{folder} needs both hazardous and other photos to validate a model")
     if len(categories) < 2:
         raise InputError(f"{folder} needs photos of at least two classes to validate a model")
-    if task.scoring.utility in ("f1", "value"):
-        verdicts = labelled_verdicts(task, parts.scoring, [True] * len(task.classes))
-        if not 0 < verdicts.count(HAZARDOUS) < len(verdicts):
-            raise InputError(f"{folder} needs both hazardous and other photos for this utility")
     if not any(photo.boxes for photo in parts.held_out):
         raise InputError(f"no labelled photo is left to hold out: add more to {folder}")
 

@@ -161,7 +161,7 @@ class Api:
         # The roster comes last, so that a revocation which a crash cut short can be repeated.
         if role == "company":
             for runner in self.parts.tasks.runners.values():
-                runner.handle(Left(name))
+                runner.handle(Left(name, revoked=True))
         self.parts.roster.revoke(role, name)
         return _json(None)
 
@@ -235,8 +235,8 @@ class Api:
     async def rescore(self, request: web.Request) -> web.StreamResponse:
         """It goes on if the caller leaves. Asking again on the same terms follows it anew."""
         runner, terms = self._runner(request), Terms.model_validate_json(await request.read())
-        runner.handle(RescoringAsked(terms.validation, terms.scoring))
-        occasion = runner.state.occasion_of(terms.validation, terms.scoring) or 0
+        asked = RescoringAsked(terms.validation, terms.scoring)
+        occasion = await self.parts.tasks.rescore(runner, asked)
 
         def advice() -> Advice:
             state = runner.state

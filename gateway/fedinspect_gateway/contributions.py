@@ -59,8 +59,10 @@ def contributions_of(state: State, scores: Mapping[int, RoundScore] | None = Non
         if each.number not in scores:
             break
         scored[each.number] = scores[each.number]
-    played = list(scored.values())
-    vested = dict.fromkeys((*state.members, *state.inherited), Vested()) | vest(played)
+    played, excused = list(scored.values()), [each.excused for each in paying[: len(scored)]]
+    vested = dict.fromkeys((*state.members, *state.inherited), Vested()) | vest(
+        played, excused, state.unplayed
+    )
     values = {name: vested[name].value + state.inherited.get(name, 0) for name in sorted(vested)}
     companies = {
         name: Contribution(**asdict(vested[name]) | {"value": values[name], "share": share})

@@ -17,6 +17,7 @@ class Joined:
 @dataclass(frozen=True)
 class Left:
     company: str
+    revoked: bool = False
 
 
 @dataclass(frozen=True)

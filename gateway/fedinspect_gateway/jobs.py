@@ -6,6 +6,7 @@ onnxruntime and torch are imported late, so that they stay out of the serving pr
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,20 +58,22 @@ class Bench:
             return Aggregated(closed.number, self._store(closed, closed.updates), 0.0)
         read, settings = self.blobs.tensors, self.contract.task.training
         base, updates = read(closed.base.weights), closed.updates
+        trace = partial(trace_of, secret=int(self._validation().parts.held_out[0].digest, 16))
         traces = {
-            company: trace_of(as_trained(settings, read(updates[company].blob), base.layout))
+            company: trace(as_trained(settings, read(updates[company].blob), base.layout).items())
             for company in sorted(updates, key=lambda company: updates[company].arrival)
         }
         past = np.vstack([np.zeros(SKETCH_SIZE), *(read(blob)["sketches"] for blob in earlier)])
-        screening = screen(traces, {c: update.weight for c, update in updates.items()}, past)
+        weights = {company: update.weight for company, update in updates.items()}
+        screening = screen(traces, weights, past, settings.learning_rate)
         done = Aggregated(closed.number, closed.base, before)
         if screening.scales:
             done = self._guarded(closed.screened(screening), before)
         result = read(done.model.weights)
-        step = trace_of({n: result[n] - old for n, old in base.items() if old.dtype.kind == "f"})
+        step = trace((n, result[n] - old) for n, old in base.items() if old.dtype.kind == "f")
         # A company whose update was of no use to a round may fairly send the like of it again.
         used = traces.values() if done.model.weights != closed.base.weights else ()
-        sketches = np.array([trace.sketch for trace in (step, *used)], np.float32)
+        sketches = np.array([each.sketch for each in (step, *used)], np.float32)
         kept = self.blobs.put(encode({"sketches": sketches}))
         return replace(done, screening=screening, sketches=kept)
 

@@ -18,6 +18,8 @@ The rules:
    advice. Once it has passed and that is done, the updates are purged.
 6. A company's weight rests on the photos that it declared when it first joined, or last before
    round 1. It is fixed for a round when that opens.
+7. A company that leaves owes the rounds that follow, even those that its leaving prevents. One that
+   is revoked while it serves does not, or the operator could take its pay.
 
 Which jobs are owed follows from the state alone. So a gateway that restarts asks `owed`, and
 an event that arrives twice or late changes nothing.
@@ -57,7 +59,7 @@ GRACE_SECONDS = 600
 
 def advance(task: Task, state: State, event: Event, now: float) -> State:
     """Store the state before starting the jobs it owes. An InputError is the caller's fault."""
-    return _wind_down(task, _move_on(task, _record(task, state, event), now), now)
+    return _wind_down(task, _move_on(task, _record(task, state, event, now), now), now)
 
 
 def resume(task: Task, state: State, now: float) -> State:
@@ -113,7 +115,7 @@ def check_updates_kept(state: State) -> None:
         raise InputError("this task's dispute window has passed, so its updates are gone")
 
 
-def _record(task: Task, state: State, event: Event) -> State:
+def _record(task: Task, state: State, event: Event, now: float) -> State:
     def with_round(changed: Round) -> State:
         before, after = state.rounds[: changed.number - 1], state.rounds[changed.number :]
         return replace(state, rounds=(*before, changed, *after))
@@ -125,10 +127,16 @@ def _record(task: Task, state: State, event: Event) -> State:
                 return with_round(replace(r, weights=r.weights | {company: state.weights[company]}))
         case Approved(company, photos):
             return _approving(state, company, photos)
-        case Left(company):
-            members = {name: weight for name, weight in state.members.items() if name != company}
-            expected = tuple(name for name in state.expected if name != company)
-            return replace(state, members=members, expected=expected)
+        case Left(company, revoked):
+            shut_out = revoked and state.is_serving(company, now)
+            state = replace(
+                state,
+                members={name: photos for name, photos in state.members.items() if name != company},
+                expected=tuple(name for name in state.expected if name != company),
+                revoked=(*state.revoked, company) if shut_out else state.revoked,
+            )
+            if shut_out and (r := state.open_round):
+                return with_round(replace(r, excused=(*r.excused, company)))
         case Submitted(company, number, blob) if (
             r := state.awaits(company)
         ) and r.number == number:
@@ -173,6 +181,7 @@ def _admitting(task: Task, state: State, company: str, photos: int) -> State:
         state,
         members=state.members | {company: photos},
         declared=state.declared | {company: declared},
+        revoked=tuple(name for name in state.revoked if name != company),
     )
 
 
@@ -224,7 +233,7 @@ def _rescoring(task: Task, state: State, asked: RescoringAsked) -> State:
 def _move_on(task: Task, state: State, now: float) -> State:
     def opening(base: Model) -> State:
         deadline = now + task.participation.deadline_hours * 3600
-        opened = Round(len(state.rounds) + 1, base, now, deadline, state.weights)
+        opened = Round(len(state.rounds) + 1, base, now, deadline, state.weights, state.revoked)
         return replace(state, rounds=(*state.rounds, opened))
 
     quorum = task.participation.quorum
@@ -240,7 +249,9 @@ def _move_on(task: Task, state: State, now: float) -> State:
         if len(last.updates) >= quorum and (not late or now >= last.deadline):
             return replace(state, rounds=(*earlier, replace(last, closed=True, late=late)))
         if earlier and len(state.members) < quorum and now >= last.deadline:
-            return _ending(state)
+            gone = sorted(state.declared.keys() - {*state.members, *state.revoked})
+            unplayed = dict.fromkeys(gone, task.training.rounds - len(earlier))
+            return _ending(replace(state, unplayed=unplayed))
         if last.refusals and not late and now >= last.deadline:
             quality = state.quality_before(last.number)
             last = replace(last, closed=True, result=last.base, quality=quality, set_aside=True)

@@ -78,7 +78,8 @@ class Scorer:
         return self._named(_stored(closed, coalition) or f"{closed.number} {coalition}")
 
     def _named(self, model: str) -> Path:
-        key = f"{self.bench.contract.validation} {self.occasion} {model}"
+        contract = self.bench.contract
+        key = f"{contract.validation} {contract.task.scoring.utility} {self.occasion} {model}"
         return self.bench.blobs.folder / f".evidence-{hashlib.sha256(key.encode()).hexdigest()}"
 
 

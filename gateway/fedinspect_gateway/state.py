@@ -38,6 +38,7 @@ class Round:
     opened: float
     deadline: float
     weights: dict[str, int]  # of the members, fixed when it opened or they joined
+    excused: tuple[str, ...] = ()  # those that the operator had shut out
     updates: dict[str, Update] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)
     closed: bool = False
@@ -91,6 +92,8 @@ class State:
     members: dict[str, int] = field(default_factory=dict)  # and the photos that they now declare
     declared: dict[str, int] = field(default_factory=dict)  # on joining; leaving does not reset it
     approved: dict[str, int] = field(default_factory=dict)  # weights that the operator has raised
+    revoked: tuple[str, ...] = ()  # while serving, and not back since
+    unplayed: dict[str, int] = field(default_factory=dict)  # rounds lost because these left
     rounds: tuple[Round, ...] = ()
     chosen: int | None = None  # the round to release, once training has ended
     release: Release | None = None
@@ -134,6 +137,13 @@ class State:
         current = self.open_round
         owes = current and company in self.members and company not in current.updates
         return current if owes else None
+
+    def is_serving(self, company: str, now: float) -> bool:
+        """Whether it is a member whose update counted in the last round, and is not overdue."""
+        last = [each for each in self.rounds if each.closed][-1:]
+        current = self.awaits(company)
+        overdue = current is not None and now >= current.deadline
+        return company in self.members and not overdue and all(company in r.updates for r in last)
 
     def quality_before(self, number: int) -> float:
         return self.start.quality if number == 1 else self.rounds[number - 2].quality or 0.0

@@ -13,10 +13,10 @@ from fedinspect.task import Task, checked_name
 from fedinspect_gateway import jobs, journal
 from fedinspect_gateway.blobs import Blobs
 from fedinspect_gateway.contributions import contributions_of
-from fedinspect_gateway.events import ValidationAdded
+from fedinspect_gateway.events import RescoringAsked, ValidationAdded
 from fedinspect_gateway.home import Home
 from fedinspect_gateway.jobs import Bench
-from fedinspect_gateway.rounds import check_room, check_updates_kept
+from fedinspect_gateway.rounds import advance, check_room, check_updates_kept
 from fedinspect_gateway.runner import Runner
 from fedinspect_gateway.schemas import Publication
 from fedinspect_gateway.scorer import Scorer
@@ -84,8 +84,16 @@ class Tasks:
                 runner.handle(ValidationAdded(digest))
             self.home.uploads.path(digest).unlink()
 
+    async def rescore(self, runner: Runner, asked: RescoringAsked) -> int:
+        """The number of the rescoring on these terms, which may have begun earlier."""
+        if advance(runner.task, runner.state, asked, time.time()) != runner.state:
+            digest = runner.state.validations[asked.validation - 1]
+            await self._try_out(runner.bench.under(digest, asked.scoring), runner.state.start)
+            runner.handle(asked)
+        return runner.state.occasion_of(asked.validation, asked.scoring) or 0
+
     async def _try_out(self, bench: Bench, start: Start) -> None:
-        """A validation set that cannot be used must fail now, and not in every job to come."""
+        """A set that does not suit the utility must fail now, and not in every job to come."""
         await self.workers.run(Scorer(bench, start.model.weights).first_evidence)
 
     def _check_held(self, upload: str) -> None:

@@ -7,6 +7,7 @@ go through, independent samples of them show the rest.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -43,8 +44,8 @@ def estimate(
     then the same under each of some fixed resamples of the set.
 
     `budget` caps the calls of `predict`, apart from the one with all zeros. With a `tolerance`,
-    evaluation stops once every share is known to within that much. The values are exact if the
-    budget covers every coalition.
+    evaluation stops once every share is known to within that much. Without one, the values are
+    exact if the budget covers every coalition.
     """
     parts = np.asarray(weights, float)
     if parts.ndim != 1 or not len(parts) or not (np.isfinite(parts) & (parts > 0)).all():
@@ -52,15 +53,24 @@ def estimate(
     if tolerance is not None and not tolerance > 0:
         raise ValueError("tolerance must be above 0")
 
-    def outputs_of(coalitions: list[int]) -> Iterator[Array]:
-        # Copied, since a caller may fill one buffer again and again.
-        return (np.array(predict(mix)) for mix in mixes_of(coalitions, parts))
+    shapes = set()
+
+    def outputs_of(mix: Array) -> Array:
+        given = predict(mix)
+        with suppress(TypeError, ValueError):
+            outputs = np.array(given)  # a copy, since a caller may fill one buffer again and again
+            shapes.add(outputs.shape)
+            if len(shapes) == 1 and outputs.size and np.isfinite(outputs).all():
+                return outputs
+        raise ValueError("predict must give one array of finite numbers, always of the same shape")
 
     def enough(found: Estimate) -> bool:
         return bool(share_errors(found).max() <= tolerance)
 
-    game = Game(len(parts), outputs_of, utility)
-    return interpolate(game, parts, budget, seed, enough if tolerance else None)
+    game = Game(len(parts), lambda wanted: map(outputs_of, mixes_of(wanted, parts)), utility)
+    return interpolate(
+        game, parts, None if budget is None else int(budget), seed, enough if tolerance else None
+    )
 
 
 def usual_budget(count: int) -> int:
@@ -195,6 +205,4 @@ class Study:
 
 def _flat(outputs: Iterable[Array]) -> Array:
     rows = np.stack([each.ravel() for each in outputs])
-    if not np.isfinite(rows).all():
-        raise ValueError("predict must give finite outputs")
     return rows.astype(np.result_type(rows, np.float32), copy=False)

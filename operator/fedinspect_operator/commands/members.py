@@ -69,7 +69,7 @@ def _add_common_commands(app: Typer, role: "Role") -> None:
 
     @app.command()
     def revoke(name: str, gateway: Gateway = GATEWAY_HOME) -> None:
-        """Shut it out at once. What it has been paid or owes stands."""
+        """Shut it out at once. What it has earned or owes stands."""
         from fedinspect_operator.client import operating
 
         with operating(gateway) as operator:
