@@ -12,7 +12,7 @@ from fedinspect.processes import keep_memory
 from games import crowd, estimators, fairness, paper, plots, ten
 from harness import finish, options
 
-FAIRNESS_SEEDS = (1, 2, 3)
+FAIRNESS_SEEDS = (2, 3, 4)  # 1, and those from 100 up, were seen while choosing the setting
 
 
 def spread(steps: list[Callable]) -> list:

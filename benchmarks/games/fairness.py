@@ -40,17 +40,22 @@ def run(kind: str, seed: int, given: Namespace) -> dict:
     task, folder = task_of(kind, seed, given), given.work / f"{kind} {seed}"
 
     def measure() -> dict:
+        standard = read_collection(data_folder() / "hardhat/v1", task)
         if kind == "long":
             sites = dict.fromkeys(COMPANIES, Site(photos=1000))
             photos = {c: read_collection(data_folder() / "hardhat" / c, task) for c in COMPANIES}
-            validation = read_collection(data_folder() / "hardhat/v1", task)
+            validation = standard
         else:
             sites = {"seven": SEVEN, "cheats": CHEATS}[kind]
             photos, validation = deal(task, sites, seed), both_validations(task)
         played = play(task, sites, photos, (validation, None), folder)
-        scores = [asdict(played.scored(each)[0]) for each in played.state.ancestry]
+        views = {"scores": played}
+        if kind == "seven":  # the paper holds that the validation set decides the order
+            views = {"scores": played.judged_on(standard), "wider": played}
+        rounds = played.state.ancestry
+        found = {key: [asdict(view.scored(r)[0]) for r in rounds] for key, view in views.items()}
         notes = [note for each in played.state.rounds for note in notes_on(each)]
-        return {"companies": list(sites), "scores": scores, "notes": notes}
+        return found | {"companies": list(sites), "notes": notes}
 
     result = cached(given.work / f"{kind} {seed}.json", measure)
     shutil.rmtree(folder, ignore_errors=True)
@@ -79,7 +84,8 @@ def plain_shares(scores: list[RoundScore]) -> dict[str, float]:
 
 def judge(sevens: list[dict], cheats: list[dict]) -> tuple[list[dict], dict]:
     details = {}
-    for kind, results in (("seven", sevens), ("cheats", cheats)):
+    wider = [result | {"scores": result["wider"]} for result in sevens]
+    for kind, results in (("seven", sevens), ("seven on v1 and v2", wider), ("cheats", cheats)):
         for rule, shares in (("", shares_paid), (" by the plain sum", plain_shares)):
             paid = [shares(scores_in(result)) for result in results]
             names = results[0]["companies"]

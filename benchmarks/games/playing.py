@@ -1,5 +1,6 @@
 """A task played out in one process, by the gateway's own state machine and jobs."""
 
+import io
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,11 @@ class Played:
     bench: Bench
     state: State
 
+    def judged_on(self, photos: Collection) -> "Played":
+        task = self.bench.contract.task
+        digest = _packed(self.bench.blobs, task, photos, None)
+        return Played(self.bench.under(digest, task.scoring), self.state)
+
     def scored(self, closed: Round, occasion=0, **scoring) -> tuple[RoundScore, dict]:
         """The score, and the CPU seconds that went into evaluating and into the method itself."""
         contract, seconds = self.bench.contract, {"evaluating": 0.0, "method": 0.0}
@@ -61,10 +67,7 @@ def play(
     """Train to the end, but score nothing yet. A run that is found in `folder` is reused."""
     blobs = Blobs(folder)
     blobs.create()
-    with blobs.draft() as spool:
-        pack(task, *validation, spool.file)
-        spool.file.seek(0)
-        contract = Contract(task=task, validation=blobs.put([spool.file.read()]))
+    contract = Contract(task=task, validation=_packed(blobs, task, *validation))
     database = open_database(folder / "journal.db")
     for _, state in journal.load(database):
         return Played(Bench(blobs, contract, state.start.template), state)
@@ -93,6 +96,12 @@ def play(
     journal.create(database, task.name, b"", blank)
     journal.store(database, task.name, blank, state)
     return Played(bench, state)
+
+
+def _packed(blobs: Blobs, task: Task, photos: Collection, held_out: Collection | None) -> str:
+    file = io.BytesIO()
+    pack(task, photos, held_out, file)
+    return blobs.put([file.getbuffer()])
 
 
 def _update(task: Task, name: str, site: Site, photos: Collection, so_far: Played) -> Tensors:
