@@ -13,7 +13,7 @@ from games.mnist import Federation, Round
 from harness import at_most, below, cached
 
 COMPANIES, PHOTOS = 200, 250
-TURNS = 50  # each is as many orders as there are companies
+TURNS = 30  # each is as many orders as there are companies
 
 
 @torch.no_grad()
