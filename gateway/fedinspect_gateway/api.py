@@ -6,7 +6,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from datetime import timedelta
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -43,6 +43,8 @@ MAX_UPLOAD_BYTES = 64 << 30
 OPEN_ROUTES = (enrolment.ROUTE, enrolment.RENEWAL_ROUTE, WEBSOCKET_PATH)
 CALLS_A_SECOND = 100  # from one address, without a token
 STATUSES_A_SECOND = 10
+
+View = TypeVar("View")
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +194,9 @@ class Api:
 
     async def watch(self, request: web.Request) -> web.StreamResponse:
         runner = self._runner(request)
-        return await _follow(request, runner, runner.status, lambda: runner.state.ended is not None)
+        return await _follow(
+            request, runner, runner.status, lambda now: now.phase in ("finished", "cancelled")
+        )
 
     async def cancel(self, request: web.Request) -> web.Response:
         self._runner(request).handle(Cancelled())
@@ -245,7 +249,7 @@ class Api:
                 terms.validation, terms.scoring, len(state.ancestry), found, runner.trouble
             )
 
-        return await _follow(request, runner, advice, lambda: advice().contributions.final)
+        return await _follow(request, runner, advice, lambda now: now.contributions.final)
 
     async def settle(self, request: web.Request) -> web.Response:
         runner, close = self._runner(request), request.method == "POST"
@@ -261,15 +265,15 @@ class Api:
 
 
 async def _follow(
-    request: web.Request, runner: Runner, view: Callable[[], object], done: Callable[[], bool]
+    request: web.Request, runner: Runner, view: Callable[[], View], is_last: Callable[[View], bool]
 ) -> web.StreamResponse:
     """A line of JSON at each change of the task."""
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     await response.prepare(request)
     async for _ in runner.changes.rings():
-        last = done()
-        await response.write(to_json(view()) + b"\n")
-        if last:
+        now = view()
+        await response.write(to_json(now) + b"\n")
+        if is_last(now):
             break
         await asyncio.sleep(1 / STATUSES_A_SECOND)
     return response
